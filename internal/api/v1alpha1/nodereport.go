@@ -1,0 +1,153 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// NodeReport is what one agent sees. It is named for the node, owned by the
+// Node, and written by that node's agent alone, when something changes.
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,categories=berth
+// +kubebuilder:printcolumn:name=Version,type=string,JSONPath=`.report.version`
+// +kubebuilder:printcolumn:name=Forwarding,type=boolean,JSONPath=`.report.proxy.forwarding`
+// +kubebuilder:printcolumn:name=Holds,type=string,JSONPath=`.report.held`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+type NodeReport struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// +optional
+	Report Report `json:"report,omitzero"`
+}
+
+// Report is the body of a NodeReport.
+type Report struct {
+	// Version is the agent's release.
+	// +optional
+	Version string `json:"version,omitempty"`
+
+	// Links lists the links that could carry an address.
+	// +kubebuilder:validation:MaxItems=256
+	// +optional
+	Links []Link `json:"links,omitempty"`
+
+	// HostPorts lists the listeners that other machines can reach.
+	// +kubebuilder:validation:MaxItems=4096
+	// +optional
+	HostPorts []HostPort `json:"hostPorts,omitempty"`
+
+	// +optional
+	Proxy Proxy `json:"proxy,omitzero"`
+
+	// Held lists the addresses that this node answers for, singly or as first-last ranges.
+	// +kubebuilder:validation:MaxItems=16384
+	// +optional
+	Held []string `json:"held,omitempty"`
+
+	// Foreign lists recorded addresses that are answered for by a machine whose agent this node does not hear.
+	// +kubebuilder:validation:MaxItems=256
+	// +optional
+	Foreign []Answer `json:"foreign,omitempty"`
+
+	// Unanswered lists recorded addresses that this node looked for in vain and cannot take, as Held does.
+	// +kubebuilder:validation:MaxItems=16384
+	// +optional
+	Unanswered []string `json:"unanswered,omitempty"`
+
+	// APIAddresses lists the addresses that berth vip serves on this node's links.
+	// +kubebuilder:validation:MaxItems=16
+	// +optional
+	APIAddresses []string `json:"apiAddresses,omitempty"`
+
+	// Problems lists what is wrong on the node.
+	// +kubebuilder:validation:MaxItems=64
+	// +optional
+	Problems []Problem `json:"problems,omitempty"`
+
+	// Retired is true once the agent has cleaned the node, as the annotation berth.dev/retire asks.
+	// +optional
+	Retired bool `json:"retired,omitempty"`
+}
+
+// Link is a network interface.
+type Link struct {
+	Name string `json:"name"`
+	// MAC is empty on a link with no ARP, such as a tunnel.
+	// +optional
+	MAC string `json:"mac,omitempty"`
+	// +optional
+	Up bool `json:"up,omitempty"`
+	// +optional
+	Wireless bool `json:"wireless,omitempty"`
+
+	// Addresses lists the node's own addresses, with their prefix lengths.
+	// +optional
+	Addresses []string `json:"addresses,omitempty"`
+
+	// Subnets lists the prefixes that the node reaches on this link with no router.
+	// +optional
+	Subnets []string `json:"subnets,omitempty"`
+
+	// Gateways lists the routers that the node uses on this link.
+	// +optional
+	Gateways []string `json:"gateways,omitempty"`
+
+	// DefaultRoute is true if a default route leaves by this link.
+	// +optional
+	DefaultRoute bool `json:"defaultRoute,omitempty"`
+
+	// StrictReversePath is true if rp_filter is 1 on this link.
+	// +optional
+	StrictReversePath bool `json:"strictReversePath,omitempty"`
+}
+
+// HostPort is a listener on the node.
+type HostPort struct {
+	// +kubebuilder:validation:Enum=TCP;UDP;SCTP
+	Protocol string `json:"protocol"`
+	Port     int32  `json:"port"`
+	// Address is empty for a listener on every address.
+	// +optional
+	Address string `json:"address,omitempty"`
+	// Process is the listener's name, where the agent may see it.
+	// +optional
+	Process string `json:"process,omitempty"`
+}
+
+// Proxy describes kube-proxy or its replacement.
+type Proxy struct {
+	// Mode is iptables, nftables or ipvs, or empty if unknown.
+	// +optional
+	Mode string `json:"mode,omitempty"`
+	// Forwarding is true while the node can pass traffic to Services.
+	// +optional
+	Forwarding bool `json:"forwarding"`
+	// StrictARP is true if the node ignores ARP for addresses of its other links.
+	// +optional
+	StrictARP bool `json:"strictARP,omitempty"`
+}
+
+// Answer says which machine answers for an address.
+type Answer struct {
+	Address string `json:"address"`
+	MAC     string `json:"mac"`
+}
+
+// Problem is something wrong on a node.
+type Problem struct {
+	// Reason is a stable name for the cause.
+	// +kubebuilder:validation:MaxLength=64
+	Reason string `json:"reason"`
+	// Message gives the cause and the fix.
+	// +kubebuilder:validation:MaxLength=1024
+	Message string `json:"message"`
+	// Link is set if only addresses on that link suffer.
+	// +optional
+	Link string `json:"link,omitempty"`
+}
+
+// NodeReportList is a list of NodeReports.
+// +kubebuilder:object:root=true
+type NodeReportList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []NodeReport `json:"items"`
+}

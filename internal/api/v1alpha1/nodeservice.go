@@ -1,0 +1,49 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// NodeService records that a Service is served on the nodes' own addresses.
+// The controller writes it, named NAMESPACE.NAME, and agents make their rules from it.
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,categories=berth
+// +kubebuilder:printcolumn:name=Ports,type=string,JSONPath=`.spec.service.ports[*].port`
+// +kubebuilder:printcolumn:name=Forwarded,type=boolean,JSONPath=`.spec.forward`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+type NodeService struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec NodeServiceSpec `json:"spec"`
+}
+
+// NodeServiceSpec is all that an agent needs to serve a Service on its node's address.
+type NodeServiceSpec struct {
+	Service ServiceUse `json:"service"`
+
+	// Forward is true when the addresses are published with ipMode Proxy, as under
+	// IPVS. Agents then pass each port on to its node port.
+	// +optional
+	Forward bool `json:"forward,omitempty"`
+
+	// Addresses lists where the Service is published.
+	// +optional
+	Addresses []NodeAddress `json:"addresses,omitempty"`
+}
+
+// NodeAddress is the address that clients use to reach a node.
+type NodeAddress struct {
+	Node    string `json:"node"`
+	Address string `json:"address"`
+
+	// Private is the node's own address, when Address is NATed to it.
+	// +optional
+	Private string `json:"private,omitempty"`
+}
+
+// NodeServiceList is a list of NodeServices.
+// +kubebuilder:object:root=true
+type NodeServiceList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []NodeService `json:"items"`
+}
