@@ -1,0 +1,217 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.22.0
+  name: nodereports.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: NodeReport
+    listKind: NodeReportList
+    plural: nodereports
+    singular: nodereport
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .report.version
+      name: Version
+      type: string
+    - jsonPath: .report.proxy.forwarding
+      name: Forwarding
+      type: boolean
+    - jsonPath: .report.held
+      name: Holds
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          NodeReport is what one agent sees. It is named for the node, owned by the
+          Node, and written by that node's agent alone, when something changes.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          report:
+            description: Report is the body of a NodeReport.
+            properties:
+              apiAddresses:
+                description: APIAddresses lists the addresses that berth vip serves
+                  on this node's links.
+                items:
+                  type: string
+                maxItems: 16
+                type: array
+              foreign:
+                description: Foreign lists recorded addresses that are answered for
+                  by a machine whose agent this node does not hear.
+                items:
+                  description: Answer says which machine answers for an address.
+                  properties:
+                    address:
+                      type: string
+                    mac:
+                      type: string
+                  required:
+                  - address
+                  - mac
+                  type: object
+                maxItems: 256
+                type: array
+              held:
+                description: Held lists the addresses that this node answers for,
+                  singly or as first-last ranges.
+                items:
+                  type: string
+                maxItems: 16384
+                type: array
+              hostPorts:
+                description: HostPorts lists the listeners that other machines can
+                  reach.
+                items:
+                  description: HostPort is a listener on the node.
+                  properties:
+                    address:
+                      description: Address is empty for a listener on every address.
+                      type: string
+                    port:
+                      format: int32
+                      type: integer
+                    process:
+                      description: Process is the listener's name, where the agent
+                        may see it.
+                      type: string
+                    protocol:
+                      enum:
+                      - TCP
+                      - UDP
+                      - SCTP
+                      type: string
+                  required:
+                  - port
+                  - protocol
+                  type: object
+                maxItems: 4096
+                type: array
+              links:
+                description: Links lists the links that could carry an address.
+                items:
+                  description: Link is a network interface.
+                  properties:
+                    addresses:
+                      description: Addresses lists the node's own addresses, with
+                        their prefix lengths.
+                      items:
+                        type: string
+                      type: array
+                    defaultRoute:
+                      description: DefaultRoute is true if a default route leaves
+                        by this link.
+                      type: boolean
+                    gateways:
+                      description: Gateways lists the routers that the node uses on
+                        this link.
+                      items:
+                        type: string
+                      type: array
+                    mac:
+                      description: MAC is empty on a link with no ARP, such as a tunnel.
+                      type: string
+                    name:
+                      type: string
+                    strictReversePath:
+                      description: StrictReversePath is true if rp_filter is 1 on
+                        this link.
+                      type: boolean
+                    subnets:
+                      description: Subnets lists the prefixes that the node reaches
+                        on this link with no router.
+                      items:
+                        type: string
+                      type: array
+                    up:
+                      type: boolean
+                    wireless:
+                      type: boolean
+                  required:
+                  - name
+                  type: object
+                maxItems: 256
+                type: array
+              problems:
+                description: Problems lists what is wrong on the node.
+                items:
+                  description: Problem is something wrong on a node.
+                  properties:
+                    link:
+                      description: Link is set if only addresses on that link suffer.
+                      type: string
+                    message:
+                      description: Message gives the cause and the fix.
+                      maxLength: 1024
+                      type: string
+                    reason:
+                      description: Reason is a stable name for the cause.
+                      maxLength: 64
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  type: object
+                maxItems: 64
+                type: array
+              proxy:
+                description: Proxy describes kube-proxy or its replacement.
+                properties:
+                  forwarding:
+                    description: Forwarding is true while the node can pass traffic
+                      to Services.
+                    type: boolean
+                  mode:
+                    description: Mode is iptables, nftables or ipvs, or empty if unknown.
+                    type: string
+                  strictARP:
+                    description: StrictARP is true if the node ignores ARP for addresses
+                      of its other links.
+                    type: boolean
+                type: object
+              retired:
+                description: Retired is true once the agent has cleaned the node,
+                  as the annotation berth.dev/retire asks.
+                type: boolean
+              unanswered:
+                description: Unanswered lists recorded addresses that this node looked
+                  for in vain and cannot take, as Held does.
+                items:
+                  type: string
+                maxItems: 16384
+                type: array
+              version:
+                description: Version is the agent's release.
+                type: string
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources: {}

@@ -1,0 +1,138 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.22.0
+  name: nodeservices.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: NodeService
+    listKind: NodeServiceList
+    plural: nodeservices
+    singular: nodeservice
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.service.ports[*].port
+      name: Ports
+      type: string
+    - jsonPath: .spec.forward
+      name: Forwarded
+      type: boolean
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          NodeService records that a Service is served on the nodes' own addresses.
+          The controller writes it, named NAMESPACE.NAME, and agents make their rules from it.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: NodeServiceSpec is all that an agent needs to serve a Service
+              on its node's address.
+            properties:
+              addresses:
+                description: Addresses lists where the Service is published.
+                items:
+                  description: NodeAddress is the address that clients use to reach
+                    a node.
+                  properties:
+                    address:
+                      type: string
+                    node:
+                      type: string
+                    private:
+                      description: Private is the node's own address, when Address
+                        is NATed to it.
+                      type: string
+                  required:
+                  - address
+                  - node
+                  type: object
+                type: array
+              forward:
+                description: |-
+                  Forward is true when the addresses are published with ipMode Proxy, as under
+                  IPVS. Agents then pass each port on to its node port.
+                type: boolean
+              service:
+                description: ServiceUse is one Service's use of an address.
+                properties:
+                  healthCheckNodePort:
+                    description: HealthCheckNodePort is where kube-proxy says whether
+                      it has a local endpoint.
+                    format: int32
+                    type: integer
+                  local:
+                    description: Local is true under externalTrafficPolicy Local.
+                    type: boolean
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  ports:
+                    items:
+                      description: ServicePort is a port that a Service declares.
+                      properties:
+                        nodePort:
+                          format: int32
+                          type: integer
+                        port:
+                          format: int32
+                          type: integer
+                        protocol:
+                          enum:
+                          - TCP
+                          - UDP
+                          - SCTP
+                          type: string
+                      required:
+                      - port
+                      - protocol
+                      type: object
+                    type: array
+                  sourceRanges:
+                    description: |-
+                      SourceRanges lists the only clients that agents admit. A family with no
+                      range in a list that is not empty admits nobody.
+                    items:
+                      type: string
+                    type: array
+                  uid:
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+            required:
+            - service
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources: {}
