@@ -1,7 +1,9 @@
 package kube
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -22,48 +24,81 @@ const (
 	apiServerName = "kubernetes.default.svc"
 	// dialStagger is how long one server has before the next is tried beside it.
 	dialStagger = 250 * time.Millisecond
-	dialTimeout = 5 * time.Second
+	dialTimeout = 10 * time.Second
+	// A frozen server's kernel still acknowledges TCP, so only an HTTP/2 ping finds it out.
+	pingAfter   = 3 * time.Second
+	pingTimeout = 4 * time.Second
 )
 
 // APIServers lets a daemon reach the API before kube-proxy and cluster DNS
-// work, and while some of the servers are down.
+// work, and while some of the servers are dead or frozen.
 type APIServers struct {
-	dial func(ctx context.Context, network, address string) (net.Conn, error)
+	seeds []string
 
 	mu      sync.Mutex
-	seeds   []string
 	current []string
 }
 
-// NewAPIServers starts from seeds, each host:port, as --api-servers gives them.
+// NewAPIServers starts from seeds, each a URL or host:port, as --api-servers gives them.
 func NewAPIServers(seeds []string) (*APIServers, error) {
-	// Keep-alives end a watch on a server that lost power within ten seconds.
-	dialer := &net.Dialer{Timeout: dialTimeout, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: time.Second, Count: 5}}
-	servers := &APIServers{dial: dialer.DialContext}
+	servers := &APIServers{}
 	for _, seed := range seeds {
 		if seed = strings.TrimSpace(seed); seed == "" {
 			continue
 		}
-		host, port, err := net.SplitHostPort(seed)
-		if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || host == "" {
-			return nil, fmt.Errorf("--api-servers: %q is not host:port; write it as 192.0.2.11:6443 or [2001:db8::11]:6443", seed)
+		server, ok := hostPort(seed)
+		if !ok {
+			return nil, fmt.Errorf("--api-servers: %q is not an HTTPS server; write it as https://192.0.2.11:6443 or https://[2001:db8::11]:6443", seed)
 		}
-		servers.seeds = append(servers.seeds, seed)
+		servers.seeds = append(servers.seeds, server)
 	}
 	return servers, nil
 }
 
-// Apply returns a config that dials these servers, and its own host last.
-// With no seeds it returns config itself, whose host may be a proxy with a certificate of its own.
-func (s *APIServers) Apply(config *rest.Config) *rest.Config {
+func hostPort(server string) (string, bool) {
+	if !strings.Contains(server, "://") {
+		server = "https://" + server
+	}
+	parsed, err := url.Parse(server)
+	if err != nil || parsed.Scheme != "https" || parsed.Hostname() == "" || strings.Trim(parsed.Path, "/") != "" {
+		return "", false
+	}
+	port := cmp.Or(parsed.Port(), "443")
+	_, err = strconv.ParseUint(port, 10, 16)
+	return net.JoinHostPort(parsed.Hostname(), port), err == nil
+}
+
+// Apply returns a config that tries these servers, and its own host last.
+// With no seeds it returns config itself: its host may be the only way to the cluster.
+func (s *APIServers) Apply(config *rest.Config) (*rest.Config, error) {
 	if len(s.seeds) == 0 {
-		return config
+		return config, nil
+	}
+	trust, err := rest.TLSConfigFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("load the cluster's certificates: %w", err)
+	}
+	if trust == nil {
+		trust = &tls.Config{MinVersion: tls.VersionTLS12}
+	}
+	trust.NextProtos = []string{"h2", "http/1.1"}
+	transport := &http.Transport{
+		DialTLSContext: func(ctx context.Context, _, host string) (net.Conn, error) {
+			return s.dial(ctx, trust, host)
+		},
+		ForceAttemptHTTP2: true,
+		HTTP2:             &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingTimeout},
 	}
 	config = rest.CopyConfig(config)
-	config.ServerName = apiServerName
-	config.Proxy = noProxy
-	config.Dial = s.Dial
-	return config
+	config.Wrap(func(http.RoundTripper) http.RoundTripper { return transport })
+	return config, nil
+}
+
+// List returns the servers learnt from the cluster, as host:port.
+func (s *APIServers) List() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.current)
 }
 
 // Set replaces the servers learnt from the cluster. The seeds stay as a later
@@ -106,9 +141,9 @@ func (s *APIServers) candidates(last string) []string {
 	return all
 }
 
-// Dial connects to the first server that answers, trying fallback last.
-func (s *APIServers) Dial(ctx context.Context, network, fallback string) (net.Conn, error) {
-	ctx, cancel := context.WithCancel(ctx)
+// dial connects to the first server that completes a handshake, trying fallback last.
+func (s *APIServers) dial(ctx context.Context, trust *tls.Config, fallback string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	type attempt struct {
 		conn net.Conn
@@ -121,7 +156,11 @@ func (s *APIServers) Dial(ctx context.Context, network, fallback string) (net.Co
 		var stagger <-chan time.Time
 		if started < len(candidates) {
 			go func(server string) {
-				conn, err := s.dial(ctx, network, server)
+				dialer := tls.Dialer{Config: trust.Clone()}
+				if server != fallback {
+					dialer.Config.ServerName = apiServerName
+				}
+				conn, err := dialer.DialContext(ctx, "tcp", server)
 				select {
 				case attempts <- attempt{conn, err}:
 				case <-ctx.Done():
@@ -136,7 +175,7 @@ func (s *APIServers) Dial(ctx context.Context, network, fallback string) (net.Co
 		select {
 		case <-stagger:
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return nil, fmt.Errorf("no API server answers: %w", errors.Join(append(failures, ctx.Err())...))
 		case result := <-attempts:
 			if result.err == nil {
 				return result.conn, nil
@@ -146,6 +185,3 @@ func (s *APIServers) Dial(ctx context.Context, network, fallback string) (net.Co
 	}
 	return nil, fmt.Errorf("no API server answers: %w", errors.Join(failures...))
 }
-
-// noProxy keeps HTTPS_PROXY from redirecting connections that Dial aims itself.
-func noProxy(*http.Request) (*url.URL, error) { return nil, nil }

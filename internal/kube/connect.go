@@ -37,14 +37,26 @@ func Scheme() *runtime.Scheme {
 
 // Config finds the cluster: in the named file, else as kubectl does, else from
 // inside a pod, else in the distribution's own file. It sets no client-side rate limit.
-func Config(kubeconfig string) (*rest.Config, error) {
+// Given apiServers, it fails over among them.
+func Config(kubeconfig string, apiServers []string) (*rest.Config, error) {
+	config, _, err := Connect(kubeconfig, apiServers)
+	return config, err
+}
+
+// Connect is Config for a daemon, which keeps the returned list of servers fresh.
+func Connect(kubeconfig string, apiServers []string) (*rest.Config, *APIServers, error) {
+	servers, err := NewAPIServers(apiServers)
+	if err != nil {
+		return nil, nil, err
+	}
 	config, err := findConfig(kubeconfig, adminFiles)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	config.QPS = -1
 	config.UserAgent = "berth/" + version.String()
-	return config, nil
+	config, err = servers.Apply(config)
+	return config, servers, err
 }
 
 func findConfig(kubeconfig string, fallbacks []string) (*rest.Config, error) {
