@@ -1,0 +1,71 @@
+// Package image makes berth's container image from its binary, and saves, pushes or loads it.
+package image
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+)
+
+// LocalRepository names an image that is loaded onto nodes and never pulled.
+// No registry stands behind it, so nobody else can publish under it.
+const LocalRepository = "localhost/berth"
+
+var (
+	releaseVersion = regexp.MustCompile(`^v\d+\.\d+\.\d+(-(alpha|beta|rc)\.?\d+)?$`)
+	notInTag       = regexp.MustCompile(`[^\w.-]`)
+)
+
+// Tag is the image tag for a binary. A release has one tag on every platform.
+// Any other build is told apart by its content, so that a rebuild rolls out.
+func Tag(version, binary string) (string, error) {
+	if releaseVersion.MatchString(version) {
+		return version, nil
+	}
+	file, err := os.Open(binary)
+	if err != nil {
+		return "", fmt.Errorf("read berth's own binary: %w", err)
+	}
+	defer func() { _ = file.Close() }()
+	sum := sha256.New()
+	if _, err := io.Copy(sum, file); err != nil {
+		return "", fmt.Errorf("read berth's own binary: %w", err)
+	}
+	return fmt.Sprintf("%.100s-%x", notInTag.ReplaceAllString(version, "-"), sum.Sum(nil)[:6]), nil
+}
+
+// Resolve completes a reference: no reference means the local repository, and
+// one with no tag or digest takes the given tag.
+func Resolve(reference, tag string) (string, error) {
+	if reference == "" {
+		reference = LocalRepository
+	}
+	if strings.Contains(reference, "://") {
+		return "", fmt.Errorf("image %q: leave out the scheme, as in registry.example.com/berth", reference)
+	}
+	full := reference
+	if !Pinned(reference) {
+		full += ":" + tag
+	}
+	if _, err := name.ParseReference(full); err != nil {
+		return "", fmt.Errorf("image %q is not valid: write REGISTRY/NAME or REGISTRY/NAME:TAG, with NAME in lower case", reference)
+	}
+	// Runtimes send a name with no host to Docker Hub, where a stranger may own it.
+	if host, _, found := strings.Cut(reference, "/"); !found || (host != "localhost" && !strings.ContainsAny(host, ".:")) {
+		return "", fmt.Errorf("image %q names no registry: write the host too, as in registry.example.com/berth or docker.io/YOU/berth", reference)
+	}
+	return full, nil
+}
+
+// Pinned reports whether a reference has its own tag or digest.
+func Pinned(reference string) bool {
+	return strings.ContainsAny(reference[strings.LastIndex(reference, "/")+1:], ":@")
+}
+
+// IsLocal reports whether a reference is one that no node can pull.
+func IsLocal(reference string) bool { return strings.HasPrefix(reference, "localhost/") }

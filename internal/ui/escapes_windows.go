@@ -1,0 +1,11 @@
+package ui
+
+import "golang.org/x/sys/windows"
+
+// enableEscapes asks the console to interpret ANSI sequences, which older ones cannot.
+func enableEscapes(fd int) bool {
+	var mode uint32
+	console := windows.Handle(fd)
+	return windows.GetConsoleMode(console, &mode) == nil &&
+		windows.SetConsoleMode(console, mode|windows.ENABLE_VIRTUAL_TERMINAL_PROCESSING) == nil
+}
