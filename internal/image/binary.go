@@ -8,6 +8,8 @@ import (
 	"os"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"berth.dev/berth/internal/version"
 )
 
 const (
@@ -48,6 +50,10 @@ func ReadBinary(path string) (Binary, error) {
 	theirs, err := buildinfo.Read(bytes.NewReader(content))
 	if err != nil || theirs.Main.Path != "berth.dev/berth" {
 		return Binary{}, fmt.Errorf("%s is not berth: %s", path, buildHint)
+	}
+	// A release's tag says nothing of content, so another version must not get it.
+	if ours := version.String(); releaseVersion.MatchString(ours) && releaseVersion.MatchString(theirs.Main.Version) && theirs.Main.Version != ours {
+		return Binary{}, fmt.Errorf("%s is berth %s, and this is %s: use binaries of one release", path, theirs.Main.Version, ours)
 	}
 	return Binary{Path: path, Platform: platform, content: content}, nil
 }

@@ -14,25 +14,45 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"berth.dev/berth/internal/version"
 )
 
 // Image is berth's image, for one platform or several.
 type Image struct {
+	Tag       string
 	Digest    string
 	Platforms []string
 	index     v1.ImageIndex
 }
 
-// Build makes an image of each binary alone. The same binaries, in any order, give the same digest.
-func Build(paths []string) (*Image, error) {
-	binaries := make([]Binary, len(paths))
-	for i, path := range paths {
-		var err error
-		if binaries[i], err = ReadBinary(path); err != nil {
+// Build makes an image for each of the other binaries, and for the running one
+// (own) if it can run on a node and no other is for its platform. The same
+// binaries, in any order, give the same digest.
+func Build(own string, others []string) (*Image, error) {
+	var binaries []Binary
+	for _, path := range others {
+		binary, err := ReadBinary(path)
+		if err != nil {
 			return nil, err
 		}
+		binaries = append(binaries, binary)
 	}
-	return assemble(binaries)
+	self, err := ReadBinary(own)
+	if err != nil && len(others) == 0 {
+		return nil, err
+	}
+	// An image that holds this binary has the tag that this binary installs by default.
+	namedAfter := slices.Sorted(slices.Values(others))
+	if err == nil && !slices.ContainsFunc(binaries, func(b Binary) bool { return b.Platform.Equals(self.Platform) }) {
+		binaries, namedAfter = append(binaries, self), []string{own}
+	}
+	built, err := assemble(binaries)
+	if err != nil {
+		return nil, err
+	}
+	built.Tag, err = Tag(version.String(), namedAfter...)
+	return built, err
 }
 
 func assemble(binaries []Binary) (*Image, error) {

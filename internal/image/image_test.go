@@ -22,6 +22,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/validate"
 )
 
@@ -68,6 +69,11 @@ func TestSaveIsAValidReproducibleLayout(t *testing.T) {
 	}
 	if want := []string{"linux/amd64", "linux/arm/v7", "linux/arm64"}; !slices.Equal(built.Platforms, want) {
 		t.Errorf("platforms %v, want %v", built.Platforms, want)
+	}
+	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(second.Bytes())), nil }
+	asDockerReadsIt := must(tarball.Image(open, new(must(name.NewTag("localhost/berth:a")))))
+	if got := must(asDockerReadsIt.ConfigFile()).Architecture; got != "amd64" || must(tar.NewReader(mutate.Extract(asDockerReadsIt)).Next()).Name != "berth" {
+		t.Errorf("Docker's manifest leads to an image for %s, or to one without berth", got)
 	}
 	dir, archive := t.TempDir(), tar.NewReader(&first)
 	for header, err := archive.Next(); err == nil; header, err = archive.Next() {
@@ -119,10 +125,10 @@ func TestUnfitBinariesAreRefused(t *testing.T) {
 		"built for EM_S390":   program(elf.EM_S390, elf.PT_LOAD),
 		"is not berth":        program(elf.EM_X86_64, elf.PT_LOAD),
 	} {
-		_, err := Build([]string{write(t, filepath.Join(t.TempDir(), "binary"), content)})
+		_, err := Build(write(t, filepath.Join(t.TempDir(), "binary"), content), nil)
 		wantError(t, err, want)
 	}
-	_, err := Build([]string{t.TempDir()})
+	_, err := Build("", []string{t.TempDir()})
 	wantError(t, err, "is not a file")
 	_, err = imageFor(elf.EM_ARM, elf.EM_ARM)
 	wantError(t, err, "both for linux/arm/v7")

@@ -21,22 +21,29 @@ var (
 	notInTag       = regexp.MustCompile(`[^\w.-]`)
 )
 
-// Tag is the image tag for a binary. A release has one tag on every platform.
+// Tag is the image tag for some binaries. A release has one tag on every platform.
 // Any other build is told apart by its content, so that a rebuild rolls out.
-func Tag(version, binary string) (string, error) {
+func Tag(version string, binaries ...string) (string, error) {
 	if releaseVersion.MatchString(version) {
 		return version, nil
 	}
-	file, err := os.Open(binary)
-	if err != nil {
-		return "", fmt.Errorf("read berth's own binary: %w", err)
-	}
-	defer func() { _ = file.Close() }()
 	sum := sha256.New()
-	if _, err := io.Copy(sum, file); err != nil {
-		return "", fmt.Errorf("read berth's own binary: %w", err)
+	for _, binary := range binaries {
+		if err := copyFile(sum, binary); err != nil {
+			return "", fmt.Errorf("name the image after its binary: %w", err)
+		}
 	}
 	return fmt.Sprintf("%.100s-%x", notInTag.ReplaceAllString(version, "-"), sum.Sum(nil)[:6]), nil
+}
+
+func copyFile(to io.Writer, path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	_, err = io.Copy(to, file)
+	return err
 }
 
 // Resolve completes a reference: no reference means the local repository, and

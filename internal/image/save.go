@@ -10,10 +10,14 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/partial"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
+const blobDir = "blobs/sha256/"
+
 // Save writes the image as a tar of an OCI image layout, under a reference with a tag.
+// The tar also has the manifest.json that Docker reads.
 func (i *Image) Save(w io.Writer, reference string) error {
 	blobs, err := i.blobs()
 	if err != nil {
@@ -31,7 +35,14 @@ func (i *Image) Save(w io.Writer, reference string) error {
 	if err != nil {
 		return err
 	}
+	docker, err := i.dockerManifest(reference)
+	if err != nil {
+		return err
+	}
 	archive := tar.NewWriter(w)
+	if err := addFile(archive, "manifest.json", 0o644, docker); err != nil {
+		return err
+	}
 	if err := addFile(archive, "oci-layout", 0o644, []byte(`{"imageLayoutVersion":"1.0.0"}`)); err != nil {
 		return err
 	}
@@ -39,16 +50,37 @@ func (i *Image) Save(w io.Writer, reference string) error {
 		return err
 	}
 	for _, blob := range blobs {
-		if err := addFile(archive, fmt.Sprintf("blobs/sha256/%x", sha256.Sum256(blob)), 0o644, blob); err != nil {
+		if err := addFile(archive, fmt.Sprintf("%s%x", blobDir, sha256.Sum256(blob)), 0o644, blob); err != nil {
 			return err
 		}
 	}
 	return archive.Close()
 }
 
+// dockerManifest describes the first platform alone: Docker's classic store holds one to a tag.
+func (i *Image) dockerManifest(reference string) ([]byte, error) {
+	images, err := i.images()
+	if err != nil {
+		return nil, err
+	}
+	manifest, err := images[0].Manifest()
+	if err != nil {
+		return nil, err
+	}
+	entry := tarball.Descriptor{Config: blobDir + manifest.Config.Digest.Hex, RepoTags: []string{reference}}
+	for _, layer := range manifest.Layers {
+		entry.Layers = append(entry.Layers, blobDir+layer.Digest.Hex)
+	}
+	return json.Marshal(tarball.Manifest{entry})
+}
+
+func (i *Image) images() ([]v1.Image, error) {
+	return partial.FindImages(i.index, func(v1.Descriptor) bool { return true })
+}
+
 // blobs lists the index, then each platform's manifest, configuration and layers.
 func (i *Image) blobs() ([][]byte, error) {
-	images, err := partial.FindImages(i.index, func(v1.Descriptor) bool { return true })
+	images, err := i.images()
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,31 @@
+# From Kubernetes 1.30, a pod's token names its node.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-agent
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [berth.dev]
+        apiVersions: ["*"]
+        resources: [nodereports]
+        operations: [CREATE, UPDATE]
+  matchConditions:
+    - name: written-by-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:berth-system:berth-agent'
+  validations:
+    - expression: >-
+        has(request.userInfo.extra) &&
+        'authentication.kubernetes.io/node-name' in request.userInfo.extra &&
+        object.metadata.name in request.userInfo.extra['authentication.kubernetes.io/node-name']
+      message: an agent may write only the NodeReport of the node that its pod runs on
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-agent
+spec:
+  policyName: berth-agent
+  validationActions: [Deny]
