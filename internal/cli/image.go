@@ -21,7 +21,9 @@ func newImageCommand(streams Streams) *cobra.Command {
 		Long: "Make berth's container image from this binary, with no Docker.\n" +
 			"Each command prints the image's name on standard output.",
 		Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return usagef("say what to do with the image: save, push or load") },
+		RunE: func(*cobra.Command, []string) error {
+			return usagef("say what to do with the image: save, push or load")
+		},
 	}
 	maker := &imageMaker{streams: streams, console: ui.NewConsole(streams.In, streams.Err, false)}
 	cmd.PersistentFlags().StringArrayVar(&maker.binaries, "binary", nil, "add the Linux build of berth in `FILE`, for nodes of its architecture (repeatable)")
@@ -151,7 +153,7 @@ func (m *imageMaker) loadCommand() *cobra.Command {
 			"MicroK8s, and pin it against garbage collection.",
 		Example: "  sudo berth image load",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return m.printName(m.load(cmd.Context(), socket, name)) },
+		RunE:    func(cmd *cobra.Command, _ []string) error { return m.printName(m.load(cmd.Context(), socket, name)) },
 	}
 	cmd.Flags().StringVar(&socket, "socket", "", "use the containerd that listens at `PATH`")
 	cmd.Flags().StringVar(&name, "image", "", "name the image `REF` in place of "+image.LocalRepository)

@@ -78,7 +78,10 @@ func newRoot(streams Streams) *cobra.Command {
 	root.SetOut(streams.Out)
 	root.SetErr(streams.Err)
 	root.AddCommand(
-	// One line for each command.
+		newInstallCommand(streams),
+		newImageCommand(streams),
+		newVersionCommand(streams),
+		newCompletionCommand(streams),
 	)
 	return root
 }
