@@ -1,0 +1,178 @@
+package elect
+
+import (
+	"container/heap"
+	"net/netip"
+	"time"
+)
+
+type phase uint8
+
+const (
+	// standing by: another machine has the address.
+	standingBy phase = iota
+	// claiming: asking for the address, and taking it if nobody answers.
+	claiming
+	// vacant: nobody answers, and this node cannot take it.
+	vacant
+	holding
+)
+
+// slot is this node's view of one address.
+type slot struct {
+	addr     netip.Addr
+	fitness  Fitness
+	timeout  time.Duration
+	wantedIn uint64
+	phase    phase
+
+	holder        *peer // while claiming, the one who had it
+	holderFitness Fitness
+	offeredAt     Time
+	listedIn      uint64
+
+	pace        pace
+	probes      int
+	silentSince Time
+	// holderLost marks a claim that any sign of life from the holder ends.
+	holderLost bool
+	// sweeping marks a claim that tests the holder's other addresses too.
+	sweeping bool
+
+	heldSince     Time
+	announcements int
+	announcedAt   Time
+	contestedAt   Time
+	disputedAt    Time
+	disputedBy    MAC
+
+	due   Time
+	index int // in the timer heap, or -1
+}
+
+func (m *Machine) addSlot(addr netip.Addr) *slot {
+	s := &slot{
+		addr: addr, index: -1, announcements: len(announceGaps) + 1,
+		offeredAt: longAgo, announcedAt: longAgo, contestedAt: longAgo, disputedAt: longAgo,
+	}
+	m.slots[addr] = s
+	return s
+}
+
+func (m *Machine) removeSlot(s *slot) {
+	m.release(s)
+	m.setHolder(s, nil)
+	m.setPhase(s, standingBy)
+	m.schedule(s, never)
+	delete(m.slots, s.addr)
+}
+
+func (m *Machine) want(want Want) {
+	s, known := m.slots[want.Addr]
+	if !known {
+		s = m.addSlot(want.Addr)
+	}
+	before := s.fitness
+	s.fitness, s.timeout, s.wantedIn = want.Fitness, want.Timeout, m.configured
+	switch {
+	case !known:
+		m.claim(s, careful, 0)
+	case before == s.fitness:
+	case s.phase == holding:
+		m.holdingsChanged()
+		if s.fitness == Barred {
+			m.schedule(s, m.now+deference) // time for a successor to ask for it
+		}
+	case s.phase == standingBy:
+		m.offer(s)
+	case s.fitness.takes() != before.takes():
+		m.claim(s, careful, 0)
+	}
+}
+
+// step does the slot's timed work.
+func (m *Machine) step(s *slot) {
+	late := m.now - s.due
+	m.schedule(s, never)
+	switch s.phase {
+	case standingBy:
+		m.sendOffer(s)
+	case claiming:
+		m.confirm(s, late)
+	case holding:
+		m.maintain(s)
+	case vacant:
+	}
+}
+
+func (m *Machine) setPhase(s *slot, to phase) {
+	if s.phase != to && (s.phase >= vacant || to >= vacant) {
+		m.revision++
+	}
+	s.phase = to
+}
+
+func (m *Machine) setHolder(s *slot, holder *peer) {
+	before := s.holder
+	if before == holder {
+		return
+	}
+	if before != nil {
+		delete(before.holds, s.addr)
+		m.peers.changed = m.peers.changed || len(before.holds) == 0
+	}
+	if holder != nil {
+		if len(holder.holds) == 0 {
+			holder.holds = map[netip.Addr]*slot{}
+			m.peers.changed = true
+		}
+		holder.holds[s.addr] = s
+	}
+	// Until the holder says otherwise, there is no reason to ask it to yield.
+	s.holder, s.holderFitness = holder, Ready
+	m.revision++
+}
+
+func (m *Machine) schedule(s *slot, due Time) {
+	s.due = due
+	switch {
+	case s.index >= 0 && due == never:
+		heap.Remove(&m.timers, s.index)
+	case s.index >= 0:
+		heap.Fix(&m.timers, s.index)
+	case due != never:
+		heap.Push(&m.timers, s)
+	}
+}
+
+// timerHeap orders slots by when they are due, then by address.
+type timerHeap []*slot
+
+func (h timerHeap) Len() int { return len(h) }
+
+func (h timerHeap) Less(i, j int) bool {
+	if h[i].due != h[j].due {
+		return h[i].due < h[j].due
+	}
+	return h[i].addr.Less(h[j].addr)
+}
+
+func (h timerHeap) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].index, h[j].index = i, j
+}
+
+func (h *timerHeap) Push(x any) {
+	if s, ok := x.(*slot); ok {
+		s.index = len(*h)
+		*h = append(*h, s)
+	}
+}
+
+func (h *timerHeap) Pop() any {
+	last := len(*h) - 1
+	s := (*h)[last]
+	(*h)[last], s.index = nil, -1
+	*h = (*h)[:last]
+	return s
+}

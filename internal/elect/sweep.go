@@ -1,0 +1,103 @@
+package elect
+
+import (
+	"net/netip"
+	"time"
+)
+
+type sweepState struct {
+	due, guardDue Time
+	holder        int // a place in the ring
+	own           netip.Addr
+}
+
+// contact tracks whether this node hears the link.
+type contact struct {
+	// known is true once the gateway has answered.
+	known    bool
+	misses   int
+	heardAt  Time
+	askedAt  Time
+	brokenAt Time
+	due      Time
+}
+
+func (m *Machine) sweepEvery() time.Duration {
+	return max(minSweepEvery, time.Duration(m.peers.live)*sweepPerNode)
+}
+
+// tickSweep checks what hellos and watches do not cover, one address of each kind at a time.
+func (m *Machine) tickSweep() {
+	if m.now < m.sweep.due {
+		return
+	}
+	every := m.sweepEvery()
+	if every > minSweepEvery {
+		every = every/2 + time.Duration(mix(m.config.Self.ID^uint64(m.now))%uint64(every))
+	}
+	m.sweep.due = onBeat(m.now + every)
+	m.sweepSilentHolder()
+	m.expireReports()
+
+	// A stranger may have woken up with an address that this node holds, or that nobody did.
+	s := nextSlot(m.slots, m.sweep.own, func(s *slot) bool { return s.phase >= vacant })
+	if s != nil {
+		m.sweep.own = s.addr
+		m.send(Frame{Kind: Ask, Addr: s.addr, Bid: m.bid(s)})
+	}
+}
+
+// sweepSilentHolder claims one address of a holder that sends no hellos. Its answer ends the claim.
+func (m *Machine) sweepSilentHolder() {
+	for range m.peers.ring {
+		m.sweep.holder = (m.sweep.holder + 1) % len(m.peers.ring)
+		p := m.peers.ring[m.sweep.holder]
+		if p.live {
+			continue
+		}
+		if s := nextSlot(p.holds, p.swept, func(s *slot) bool { return s.phase == standingBy }); s != nil {
+			p.swept = s.addr
+			m.claim(s, careful, 0)
+			s.sweeping = true
+			s.pace.gap = max(careful.gap, max(s.timeout, m.patience(p))/time.Duration(careful.probes))
+			return
+		}
+	}
+}
+
+func (m *Machine) tickGateway() {
+	if !m.config.Gateway.IsValid() || m.now < m.contact.due {
+		return
+	}
+	m.contact.misses++
+	m.contact.due = onBeat(m.now + gatewayRetry)
+	if m.contact.misses > gatewayMisses {
+		m.contact.brokenAt = m.now
+		m.contact.due = onBeat(m.now + m.sweepEvery())
+	}
+	m.askGateway()
+}
+
+func (m *Machine) askGateway() {
+	if m.config.Gateway.IsValid() && m.now-m.contact.askedAt >= quick.gap {
+		m.contact.askedAt = m.now
+		m.send(Frame{Kind: Ask, Addr: m.config.Gateway})
+	}
+}
+
+// heard notes that the link delivers, and resumes the claims that waited for that.
+func (m *Machine) heard(frame Frame) {
+	m.contact.heardAt = m.now
+	if frame.Kind == Answer && frame.Addr == m.config.Gateway {
+		m.contact.known, m.contact.misses = true, 0
+		m.contact.due = onBeat(m.now + m.sweepEvery())
+	}
+	for _, s := range m.parked {
+		if s.phase == claiming && s.index < 0 {
+			holderLost := s.holderLost
+			m.claim(s, careful, 0)
+			s.holderLost = holderLost
+		}
+	}
+	m.parked = nil
+}
