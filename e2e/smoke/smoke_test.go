@@ -1,0 +1,168 @@
+//go:build e2e
+
+// Package smoke checks the lab itself, with no berth running: its traffic flows and its faults bite.
+package smoke
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.dev/berth/internal/lab"
+)
+
+var cluster *lab.Cluster
+
+var (
+	vip4 = netip.MustParseAddr("198.18.1.1")
+	vip6 = netip.MustParseAddr("2001:db8::1:1")
+)
+
+func TestMain(m *testing.M) {
+	lab.Main(m, lab.Light, func(t lab.T) {
+		cluster = lab.Start(t, lab.Options{Nodes: 1, Node: lab.NodeOptions{ProxyFlags: []string{"--iptables-min-sync-period=0"}}})
+		cluster.AddNode(t, lab.NodeOptions{ProxyMode: "nftables"})
+		cluster.InstallCRDs(t)
+	})
+}
+
+func TestTrafficReachesAPodThroughEitherProxyMode(t *testing.T) {
+	web := cluster.Deploy(t, "web", func(s *corev1.Service) {
+		lab.DualStack(s)
+		s.Spec.Ports = append(s.Spec.Ports, lab.UDP(53))
+	}, cluster.Nodes[1])
+	var addresses []netip.Addr
+	for _, n := range cluster.Nodes {
+		addresses = append(addresses, n.IPv4, n.IPv6)
+	}
+	web.Publish(t, addresses...)
+	for _, addr := range addresses {
+		for _, got := range []lab.Answer{cluster.Client.WaitAnswer(t, addr, 80), cluster.Client.WaitAnswerUDP(t, addr, 53)} {
+			if got.Pod != web.Pods[0].Name || got.Node != "n2" {
+				t.Errorf("%s answered %q", addr, got)
+			}
+		}
+	}
+}
+
+func TestEndpointsFollowThePod(t *testing.T) {
+	n := cluster.Nodes[0]
+	web := cluster.Deploy(t, "local", lab.Local, n, n)
+	web.Publish(t, n.IPv4)
+	web.Pods[0].SetReady(t, false)
+	web.Pods[1].Terminate(t)
+	lab.Eventually(t, "the terminating pod to serve", func() error {
+		return want(cluster.Client.WaitAnswer(t, n.IPv4, 80), lab.Answer{Pod: web.Pods[1].Name, Node: n.Name, Client: cluster.Client.IPv4})
+	})
+	web.Pods[1].Remove(t)
+	cluster.Client.WaitNoAnswer(t, n.IPv4, 80)
+}
+
+func TestWhoAnswersNamesEveryOwner(t *testing.T) {
+	for _, addr := range []netip.Addr{vip4, vip6} {
+		if got := cluster.Client.WhoAnswers(t, addr); len(got) > 0 {
+			t.Errorf("%v answer for the free address %s", got, addr)
+		}
+	}
+	cluster.AddHost(t, "printer", lab.LAN, vip4, vip6)
+	n := cluster.Nodes[0]
+	n.AddNIC(t, lab.LAN, netip.PrefixFrom(vip4, 32), netip.PrefixFrom(vip6, 128))
+	n.Sysctl(t, "ipv4/conf/all/arp_ignore", "1")
+	for _, addr := range []netip.Addr{vip4, vip6} {
+		waitOwners(t, cluster.Client, addr, "n1.eth1", "printer")
+	}
+}
+
+func TestFaultsCutAndHeal(t *testing.T) {
+	a, b := cluster.AddHost(t, "a", lab.LAN), cluster.AddHost(t, "b", lab.LAN)
+	for name, cut := range map[string]func() func(){
+		"unplug":    func() func() { return b.Unplug(t) },
+		"isolate":   func() func() { return b.Isolate(t) },
+		"partition": func() func() { return cluster.Partition(t, []*lab.Host{a}, []*lab.Host{b}) },
+		"one way":   func() func() { return cluster.Drop(t, lab.From(b)+lab.To(a)) },
+		"ARP":       func() func() { return cluster.Drop(t, lab.To(b)+"ether type arp") },
+		"loss":      func() func() { return cluster.Drop(t, lab.To(b)+lab.Randomly(99.99)) },
+	} {
+		waitOwners(t, a, b.IPv4, "b")
+		heal := cut()
+		if got := a.WhoAnswers(t, b.IPv4); len(got) > 0 {
+			t.Errorf("%s: %v still answers", name, got)
+		}
+		waitOwners(t, a, cluster.Router.IPv4, "router")
+		heal()
+	}
+	waitOwners(t, a, b.IPv4, "b")
+}
+
+func TestProbeSeesAPowerCut(t *testing.T) {
+	n := cluster.Nodes[0]
+	web := cluster.Deploy(t, "probed", nil, n)
+	web.Publish(t, n.IPv4)
+	cluster.Client.WaitAnswer(t, n.IPv4, 80)
+
+	probe := cluster.Client.Probe(t, n.IPv4, 80)
+	n.Proxy.Restart(t)
+	n.WaitProxy(t)
+	if report := probe.Stop(t); !report.Hitless() {
+		t.Errorf("restarting kube-proxy: %s", report)
+	}
+
+	probe = cluster.Client.Probe(t, n.IPv4, 80)
+	cut := n.PowerOff(t)
+	waitOwners(t, cluster.Client, n.IPv4)
+	off := time.Since(cut)
+	n.PowerOn(t)
+	if report := probe.Stop(t); report.Failed == 0 || report.Outage < off || report.Broken == nil {
+		t.Errorf("off for %s: %s", off, report)
+	}
+}
+
+func TestNATKeepsTheRemoteClientsAddress(t *testing.T) {
+	n, public := cluster.Nodes[0], netip.MustParseAddr("192.0.2.11")
+	remote := cluster.AddHost(t, "remote", lab.Outside)
+	cluster.NAT(t, public, n.IPv4)
+	n.Listen(t, 22)
+	if err := want(remote.WaitAnswer(t, public, 22), lab.Answer{Pod: "host", Node: n.Name, Client: remote.IPv4}); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestRequestsAreRecordedByUser(t *testing.T) {
+	start := time.Now()
+	cluster.Client.Run(t, "kubectl", "--kubeconfig", cluster.CountedKubeconfig(t, "visitor"), "get", "--raw", "/api/v1/nodes")
+	got := cluster.Requests(t, "visitor", start)
+	if !slices.ContainsFunc(got, func(r lab.Request) bool { return r.Verb == "list" && r.URI == "/api/v1/nodes" }) {
+		t.Errorf("recorded %v", got)
+	}
+}
+
+func TestFrozenAPIAnswersNothing(t *testing.T) {
+	cluster.APIServer.Freeze(t)
+	lab.Eventually(t, "a request to hang", func() error {
+		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+		defer cancel()
+		return want(cluster.Kube.List(ctx, &corev1.NodeList{}) != nil, true)
+	})
+	cluster.APIServer.Thaw()
+	cluster.WaitAPI(t)
+}
+
+func waitOwners(t *testing.T, from *lab.Host, addr netip.Addr, names ...string) {
+	t.Helper()
+	lab.Eventually(t, "the owners of "+addr.String(), func() error {
+		return want(strings.Join(from.WhoAnswers(t, addr), " "), strings.Join(names, " "))
+	})
+}
+
+func want[V comparable](got, wanted V) error {
+	if got != wanted {
+		return fmt.Errorf("got %v, want %v", got, wanted)
+	}
+	return nil
+}

@@ -1,0 +1,163 @@
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"berth.dev/berth/internal/lab/setup"
+)
+
+// Tier says how much of a cluster is real.
+type Tier = setup.Tier
+
+// The tiers.
+const (
+	// Light has a real control plane and kube-proxy, and stand-ins for kubelets and pods.
+	Light = setup.Light
+	// Full adds the scheduler, kubelet, containerd and real pods.
+	Full = setup.Full
+	// Kubeadm has blank machines with sshd, ready for kubeadm.
+	Kubeadm = setup.Kubeadm
+)
+
+// Berth is the path, inside the lab, of the binary under test.
+const Berth = binDir + "/berth"
+
+const (
+	// runDir is in memory and private to the lab, so it needs no cleaning.
+	runDir = "/run/lab"
+	binDir = runDir + "/bin"
+	// lockFile ignores TMPDIR, so that every user of the machine means the same file.
+	lockFile = "/tmp/berth-lab.lock"
+	// envRepository marks the process that runs inside the namespaces.
+	envRepository = "BERTH_LAB_REPOSITORY"
+)
+
+// Main is a TestMain: it enters the lab, calls prepare (which may be nil), runs the tests and exits.
+func Main(m interface{ Run() int }, tier Tier, prepare func(T)) {
+	Enter(tier)
+	code := 1
+	ok := Run(func(t T) {
+		if prepare != nil {
+			prepare(t)
+		}
+		code = m.Run()
+	})
+	if !ok {
+		code = 1
+	}
+	os.Exit(code)
+}
+
+// Enter finds what the tier needs, builds berth, waits for the machine's one lab to be free, and
+// runs this program again in private namespaces. It returns only there. When that process ends,
+// however it ends, the kernel removes every process, link and mount of the lab.
+func Enter(tier Tier) {
+	code, err := 0, error(nil)
+	if repository() == "" {
+		code, err = launch(tier)
+	} else if err = furnish(); err == nil {
+		return
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "lab:", err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+func repository() string { return os.Getenv(envRepository) }
+
+func launch(tier Tier) (int, error) {
+	found, err := setup.Prepare(tier)
+	if err != nil {
+		return 0, err
+	}
+	lock, err := setup.Lock(lockFile, "another lab is running on this machine; waiting for it")
+	if err != nil {
+		return 0, err
+	}
+	defer lock.Close()
+
+	// The child takes its niceness from this thread, and dies with it.
+	runtime.LockOSThread()
+	if os.Geteuid() == 0 {
+		_ = unix.Setpriority(unix.PRIO_PROCESS, 0, 0) // a container may forbid it, and the lab works without
+	}
+	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
+	cmd.Args[0] = os.Args[0]
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	cmd.Env = append(os.Environ(), envRepository+"="+found.Repository, "PATH="+binDir+":"+found.Path, "NO_PROXY=*", "no_proxy=*")
+	cmd.SysProcAttr = setup.Namespaces()
+	return supervise(cmd)
+}
+
+// supervise passes signals on and outlives cmd, so that the lock is held until the lab is gone.
+func supervise(cmd *exec.Cmd) (int, error) {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
+	if err := cmd.Start(); err != nil {
+		return 0, fmt.Errorf("create the lab's namespaces: %w", err)
+	}
+	go func() {
+		for s := range signals {
+			_ = cmd.Process.Signal(s) // fails only once it has ended
+		}
+	}()
+	err := cmd.Wait()
+	if exit := new(exec.ExitError); errors.As(err, &exit) {
+		return max(exit.ExitCode(), 1), nil
+	}
+	return 0, err
+}
+
+// furnish makes the fresh namespaces usable.
+func furnish() error {
+	if os.Getpid() != 1 {
+		return fmt.Errorf("a lab cannot start inside another (%s is set); leave the lab's shell first", envRepository)
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("make mounts private: %w", err)
+	}
+	for dir, kind := range map[string]string{"/proc": "proc", "/run": "tmpfs"} {
+		if err := unix.Mount(kind, dir, kind, unix.MS_NOSUID|unix.MS_NODEV, ""); err != nil {
+			return fmt.Errorf("mount %s: %w", dir, err)
+		}
+	}
+	if err := errors.Join(os.RemoveAll(logDir()), os.MkdirAll(logDir(), 0o755), os.MkdirAll(netnsDir, 0o755)); err != nil {
+		return err
+	}
+	if err := bindNamespace(clientName); err != nil {
+		return err
+	}
+	// A copy, so that a rebuild does not change the binary under a running test.
+	return copyFile(setup.Built(repository(), "berth"), Berth)
+}
+
+func logDir() string {
+	return filepath.Join(repository(), "bin", "logs", strings.TrimSuffix(filepath.Base(os.Args[0]), ".test"))
+}
+
+func copyFile(from, to string) error {
+	data, err := os.ReadFile(from)
+	if err != nil {
+		return err
+	}
+	return writeFile(to, data, 0o755)
+}
+
+func writeFile(path string, data []byte, mode os.FileMode) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(path, data, mode)
+}

@@ -1,0 +1,101 @@
+package lab
+
+import (
+	"fmt"
+	"os/exec"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/vishvananda/netlink"
+)
+
+// Unplug pulls the cable: the host sees the carrier go, and no other host sees anything.
+func (n *NIC) Unplug(t T) (replug func()) {
+	t.Helper()
+	must(t, switchName.onLink(n.port(), netlink.LinkSetDown), "unplug "+n.port())
+	return undoAtEnd(t, func() {
+		if !n.host.off {
+			must(t, switchName.onLink(n.port(), netlink.LinkSetUp), "replug "+n.port())
+		}
+	})
+}
+
+// Unplug pulls the cable of eth0.
+func (h *Host) Unplug(t T) (replug func()) {
+	t.Helper()
+	return h.NICs[0].Unplug(t)
+}
+
+// Isolate drops every frame to and from the host, which keeps its carrier.
+func (h *Host) Isolate(t T) (heal func()) {
+	t.Helper()
+	return h.cluster.Drop(t, From(h), To(h))
+}
+
+// Partition drops every frame between the two groups. Other hosts still reach both.
+// For one direction only, use Drop(t, From(a)+To(b)).
+func (c *Cluster) Partition(t T, left, right []*Host) (heal func()) {
+	t.Helper()
+	return c.Drop(t, From(left...)+To(right...), From(right...)+To(left...))
+}
+
+// From matches frames that the hosts send, for Drop.
+func From(hosts ...*Host) string { return matchPorts("iifname", hosts) }
+
+// To matches frames on their way to the hosts, for Drop.
+func To(hosts ...*Host) string { return matchPorts("oifname", hosts) }
+
+func matchPorts(key string, hosts []*Host) string {
+	var ports []string
+	for _, h := range hosts {
+		for _, nic := range h.NICs {
+			ports = append(ports, fmt.Sprintf("%q", nic.port()))
+		}
+	}
+	return fmt.Sprintf("%s { %s } ", key, strings.Join(ports, ", "))
+}
+
+// Randomly matches that percentage of frames, for Drop.
+func Randomly(percent float64) string {
+	return fmt.Sprintf("numgen random mod 10000 < %.0f ", percent*100)
+}
+
+// Drop has the switch drop each frame that fits any of the matches. A match is in nft's syntax,
+// such as "icmp type echo-request" or "ether type 0x88b5", and may start with From, To or Randomly.
+func (c *Cluster) Drop(t T, matches ...string) (heal func()) {
+	t.Helper()
+	chain := "chain forward { type filter hook forward priority 0;\n" + strings.Join(matches, " drop\n") + " drop\n}"
+	return switchName.addTable(t, "bridge", chain)
+}
+
+func (h *Host) addTable(t T, family, body string) (undo func()) {
+	t.Helper()
+	return h.ns().addTable(t, family, body)
+}
+
+var tableCount atomic.Int64
+
+func (ns namespace) addTable(t T, family, body string) (undo func()) {
+	t.Helper()
+	table := fmt.Sprintf("table %s lab%d", family, tableCount.Add(1))
+	must(t, ns.nft(table+" {\n"+body+"\n}"), "add rules")
+	return undoAtEnd(t, func() { must(t, ns.nft("delete "+table), "remove rules") })
+}
+
+func (ns namespace) nft(script string) error {
+	return ns.do(func() error {
+		cmd := exec.Command("nft", "-f", "-")
+		cmd.Stdin = strings.NewReader(script + "\n")
+		_, err := output(cmd)
+		return err
+	})
+}
+
+// undoAtEnd returns an undo that acts once, at the end of t at the latest.
+func undoAtEnd(t T, undo func()) func() {
+	var done sync.Once
+	once := func() { done.Do(undo) }
+	t.Cleanup(once)
+	return once
+}

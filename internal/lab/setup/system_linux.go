@@ -1,0 +1,116 @@
+package setup
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/term"
+)
+
+// requirement is something that comes from the system's packages.
+type requirement struct {
+	tier        Tier
+	present     func() bool
+	apt, fedora string
+}
+
+func program(name string) func() bool { return func() bool { return inPath(name) } }
+
+var requirements = []requirement{
+	{Light, program("ip"), "iproute2", "iproute"},
+	{Light, program("nft"), "nftables", "nftables"},
+	{Light, program("iptables"), "iptables", "iptables-nft"},
+	{Light, program("curl"), "curl", "curl"},
+	{Full, program("containerd"), "containerd", "containerd"},
+	{Full, program("runc"), "runc", "runc"},
+	{Full, program("nsenter"), "util-linux", "util-linux"},
+	{Full, func() bool { return CNIDir() != "" }, "containernetworking-plugins", "containernetworking-plugins"},
+	{Kubeadm, program("busybox"), "busybox-static", "busybox"},
+	{Kubeadm, program("sshd"), "openssh-server", "openssh-server"},
+	{Kubeadm, program("ssh"), "openssh-client", "openssh-clients"},
+}
+
+// CNIDir is the directory of the reference CNI plugins, or empty.
+func CNIDir() string {
+	for _, dir := range []string{"/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"} {
+		if exists(filepath.Join(dir, "bridge")) {
+			return dir
+		}
+	}
+	return ""
+}
+
+func systemPackages(tier Tier) error {
+	var apt, fedora []string
+	for _, r := range requirements {
+		if r.tier <= tier && !r.present() {
+			apt, fedora = append(apt, r.apt), append(fedora, r.fedora)
+		}
+	}
+	switch {
+	case len(apt) == 0:
+		return nil
+	case inPath("apt-get"):
+		return asRoot([]string{"apt-get", "update"}, slices.Concat([]string{"apt-get", "install", "-y", "--no-install-recommends"}, apt))
+	case inPath("dnf"):
+		return asRoot(slices.Concat([]string{"dnf", "install", "-y"}, fedora))
+	default:
+		return fmt.Errorf("install these packages (the names are Debian's) and try again: %s", strings.Join(apt, " "))
+	}
+}
+
+// asRoot runs commands, through sudo if need be and if the user agrees.
+func asRoot(commands ...[]string) error {
+	if os.Geteuid() != 0 {
+		var lines []string
+		for i, command := range commands {
+			commands[i] = slices.Concat([]string{"sudo"}, command)
+			lines = append(lines, strings.Join(commands[i], " "))
+		}
+		script := strings.Join(lines, " && ")
+		if !inPath("sudo") || !agrees("The lab needs system packages. Run `"+script+"`?") {
+			return fmt.Errorf("system packages are missing; install them and try again:\n  %s", script)
+		}
+	}
+	for _, command := range commands {
+		cmd := exec.Command(command[0], command[1:]...)
+		cmd.Env = append(os.Environ(), "DEBIAN_FRONTEND=noninteractive")
+		if err := run(cmd); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func agrees(question string) bool {
+	if !term.IsTerminal(int(os.Stdin.Fd())) {
+		return false
+	}
+	fmt.Fprint(os.Stderr, question, " [y/N] ")
+	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // no answer is a no
+	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer)))
+}
+
+// checkNamespaces tries a mount, because Ubuntu grants user namespaces and then refuses their use.
+func checkNamespaces(tier Tier) error {
+	if tier != Light && os.Geteuid() != 0 {
+		return errors.New("the tiers with a real kubelet need root: run this with `sudo env \"PATH=$PATH\"` in front")
+	}
+	cmd := exec.Command("mount", "--make-rprivate", "/")
+	cmd.SysProcAttr = Namespaces()
+	err := cmd.Run()
+	switch {
+	case err == nil:
+		return nil
+	case os.Geteuid() == 0:
+		return fmt.Errorf("cannot create namespaces (%w); in a container, the lab needs --privileged", err)
+	default:
+		return fmt.Errorf("this system does not let ordinary users create namespaces (%w); run this with `sudo env \"PATH=$PATH\"` in front", err)
+	}
+}
