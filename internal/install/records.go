@@ -1,0 +1,145 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/internal/model"
+)
+
+// records is what berth has written into a cluster, and the Services it may have written to.
+type records struct {
+	services     corev1.ServiceList
+	pools        v1alpha1.PoolList
+	addresses    v1alpha1.AddressList
+	nodeServices v1alpha1.NodeServiceList
+	reports      v1alpha1.NodeReportList
+	given        map[string][]string // addresses, by NAMESPACE/NAME
+}
+
+func (c Cluster) records(ctx context.Context) (records, error) {
+	var r records
+	for _, list := range []client.ObjectList{&r.services, &r.pools, &r.addresses, &r.nodeServices, &r.reports} {
+		if err := c.list(ctx, list); err != nil {
+			return r, err
+		}
+	}
+	r.index()
+	return r, nil
+}
+
+func (r *records) index() {
+	r.given = map[string][]string{}
+	for _, record := range r.addresses.Items {
+		for _, use := range record.Spec.Services {
+			r.given[nameOf(use)] = append(r.given[nameOf(use)], record.Spec.Address)
+		}
+	}
+	for _, record := range r.nodeServices.Items {
+		for _, address := range record.Spec.Addresses {
+			r.given[nameOf(record.Spec.Service)] = append(r.given[nameOf(record.Spec.Service)], address.Address)
+		}
+	}
+}
+
+func nameOf(use v1alpha1.ServiceUse) string { return use.Namespace + "/" + use.Name }
+
+// gave reports whether an entry of a Service's status is berth's. Another controller's must stay.
+func (r records) gave(service corev1.Service, ingress corev1.LoadBalancerIngress) bool {
+	condition := meta.FindStatusCondition(service.Status.Conditions, model.ConditionReady)
+	if condition == nil || condition.Reason == string(model.ReasonRivalController) {
+		return false
+	}
+	return meta.IsStatusConditionTrue(service.Status.Conditions, model.ConditionReady) ||
+		slices.Contains(r.given[service.Namespace+"/"+service.Name], ingress.IP)
+}
+
+// withoutBerth returns a Service with berth's addresses and condition taken out of its status.
+func (r records) withoutBerth(service corev1.Service) (cleared *corev1.Service, changed bool) {
+	cleared = service.DeepCopy()
+	status := &cleared.Status
+	status.LoadBalancer.Ingress = slices.DeleteFunc(status.LoadBalancer.Ingress, func(ingress corev1.LoadBalancerIngress) bool { return r.gave(service, ingress) })
+	return cleared, meta.RemoveStatusCondition(&status.Conditions, model.ConditionReady)
+}
+
+func (r records) goingDark() []string {
+	var lines []string
+	for _, service := range r.services.Items {
+		var addresses []string
+		for _, ingress := range service.Status.LoadBalancer.Ingress {
+			if r.gave(service, ingress) {
+				addresses = append(addresses, cmp.Or(ingress.IP, ingress.Hostname))
+			}
+		}
+		if len(addresses) > 0 {
+			lines = append(lines, fmt.Sprintf("%s/%s: %s", service.Namespace, service.Name, some(addresses)))
+		}
+	}
+	return lines
+}
+
+// describe lists what only --purge deletes.
+func (r records) describe() []string {
+	var lines []string
+	for _, pool := range r.pools.Items {
+		lines = append(lines, fmt.Sprintf("Pool %s: %s", pool.Name, some(pool.Spec.Addresses)))
+	}
+	for _, record := range r.addresses.Items {
+		var users []string
+		for _, use := range record.Spec.Services {
+			users = append(users, nameOf(use))
+		}
+		if record.Spec.APIServer {
+			users = append(users, "the API server")
+		}
+		lines = append(lines, strings.TrimSuffix(fmt.Sprintf("Address %s: %s", record.Spec.Address, some(users)), ": "))
+	}
+	for _, record := range r.nodeServices.Items {
+		lines = append(lines, fmt.Sprintf("NodeService %s: the nodes' addresses", record.Name))
+	}
+	return lines
+}
+
+func (u *uninstallation) clearServices(ctx context.Context) (err error) {
+	u.progress.Wait("Clearing the Services' status")
+	// The controller went on working while the question was open.
+	if u.records, err = u.cluster.records(ctx); err != nil {
+		return err
+	}
+	total := 0
+	for _, service := range u.records.services.Items {
+		if _, changed := u.records.withoutBerth(service); changed {
+			total++
+			err = errors.Join(err, u.clearService(ctx, client.ObjectKeyFromObject(&service)))
+		}
+	}
+	if err == nil && total > 0 {
+		u.progress.Done("Cleared the status of %s", count(total, "Service"))
+	}
+	return err
+}
+
+func (u *uninstallation) clearService(ctx context.Context, key client.ObjectKey) error {
+	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		var service corev1.Service
+		if err := u.cluster.Get(ctx, key, &service); err != nil {
+			return err
+		}
+		cleared, _ := u.records.withoutBerth(service)
+		return u.cluster.Status().Update(ctx, cleared)
+	})
+	if ignoreAbsent(err) != nil {
+		return fmt.Errorf("clear the status of Service %s: %w", key, err)
+	}
+	return nil
+}
