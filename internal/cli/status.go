@@ -1,0 +1,134 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"berth.dev/berth/internal/install"
+	"berth.dev/berth/internal/status"
+	"berth.dev/berth/internal/ui"
+)
+
+const (
+	watchInterval = time.Second
+	settleLimit   = 20 * time.Second
+	dialLimit     = 5 * time.Second
+)
+
+type statusCommand struct {
+	streams    Streams
+	kubeconfig string
+	format     outputFormat
+	watch      bool
+}
+
+func newStatusCommand(streams Streams) *cobra.Command {
+	c := &statusCommand{streams: streams}
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show each Service's address, holder and reason, and each Pool's use",
+		Long: "Show each Service with its address, method, holder and reason, and each Pool's use.\n" +
+			"It exits with 1 if a Service or Pool is not ready, or no controller runs.",
+		Example: "  berth status --watch\n  berth status -o json | jq '.services[] | select(.ready | not)'",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
+	}
+	cmd.Flags().BoolVarP(&c.watch, "watch", "w", false, "show it again whenever it changes, until interrupted")
+	c.format.addTo(cmd)
+	addKubeconfigFlag(cmd, &c.kubeconfig)
+	return cmd
+}
+
+func (c *statusCommand) run(ctx context.Context) error {
+	cluster, err := install.Connect(ctx, c.kubeconfig)
+	if err != nil {
+		return err
+	}
+	report, err := status.Gather(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	if c.watch {
+		return c.follow(ctx, cluster, report)
+	}
+	if _, err := fmt.Fprint(c.streams.Out, c.render(report)); err != nil || report.Healthy() {
+		return err
+	}
+	return errReported
+}
+
+func (c *statusCommand) render(report status.Report) string {
+	if !c.format.json {
+		return ui.StyleOf(c.streams.Out).Status(report, nil)
+	}
+	var text bytes.Buffer
+	_ = ui.JSON(&text, report) // Plain values always encode.
+	return text.String()
+}
+
+// follow outlasts an API server's restart, which is just when someone watches.
+func (c *statusCommand) follow(ctx context.Context, cluster install.Cluster, report status.Report) error {
+	console := ui.NewConsole(c.streams.In, c.streams.Err, false)
+	defer console.Flush()
+	before, after := ui.StyleOf(c.streams.Out).Clear(), "\n"
+	if c.format.json {
+		before, after = "", ""
+	}
+	for shown := ""; ; {
+		if text := c.render(report); text != shown {
+			if _, err := fmt.Fprint(c.streams.Out, before, text, after); err != nil {
+				return err
+			}
+			shown = text
+		}
+		if !pause(ctx, watchInterval) {
+			return nil
+		}
+		if next, err := status.Gather(ctx, cluster); err == nil {
+			report = next
+			console.Flush()
+		} else if ctx.Err() == nil {
+			console.Wait("Not current: %v", err)
+		}
+	}
+}
+
+// pause reports false if ctx ends first.
+func pause(ctx context.Context, period time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(period):
+		return true
+	}
+}
+
+// showOutcome prints the Services once they have settled, and whether they answer from here.
+func showOutcome(ctx context.Context, cluster install.Cluster, console *ui.Console, streams Streams) error {
+	console.Wait("Waiting for the Services' addresses")
+	report, err := status.Gather(ctx, cluster)
+	for end := time.Now().Add(settleLimit); err == nil && !report.Settled() && time.Now().Before(end) && pause(ctx, watchInterval/2); {
+		report, err = status.Gather(ctx, cluster)
+	}
+	if err != nil {
+		return err
+	}
+	dialing, cancel := context.WithTimeout(ctx, dialLimit)
+	defer cancel()
+	reach := status.Dial(dialing, report.Services)
+	console.Flush()
+	if _, err := fmt.Fprint(streams.Out, "\n", ui.StyleOf(streams.Out).Status(report, reach)); err != nil {
+		return err
+	}
+	for _, counts := range reach {
+		if counts.Answered < counts.Tried {
+			console.Warn("An address that does not answer from here may be on another network, or behind a firewall or source ranges.")
+			break
+		}
+	}
+	return nil
+}
