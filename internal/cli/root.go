@@ -79,6 +79,8 @@ func newRoot(streams Streams) *cobra.Command {
 	root.SetErr(streams.Err)
 	root.AddCommand(
 		newInstallCommand(streams),
+		newUninstallCommand(streams),
+		newStatusCommand(streams),
 		newImageCommand(streams),
 		newVersionCommand(streams),
 		newCompletionCommand(streams),

@@ -84,7 +84,9 @@ func colourOf(condition status.Condition) Colour {
 	return Yellow
 }
 
-func reasonCell(condition status.Condition) Cell { return Cell{string(condition.Reason), colourOf(condition)} }
+func reasonCell(condition status.Condition) Cell {
+	return Cell{string(condition.Reason), colourOf(condition)}
+}
 
 func reachCell(reach status.Reach) Cell {
 	switch {
