@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync/atomic"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
@@ -35,6 +36,9 @@ type Options struct {
 	// APIOnly leaves out the controller manager and kube-proxy: no traffic flows, no EndpointSlices
 	// appear and nothing collects garbage.
 	APIOnly bool
+	// RunPods adds the scheduler to the light tier, and a stand-in for each kubelet. It runs berth's own pods
+	// as host processes with their service accounts' tokens, so `berth install` works, and pods of WebImage.
+	RunPods bool
 	// IPv4Only gives Services no IPv6 range.
 	IPv4Only bool
 	// APIServerFlags are added to kube-apiserver's.
@@ -60,19 +64,29 @@ type Cluster struct {
 	// Controller is set by StartBerth.
 	Controller *Process
 
+	// SSHKey and KnownHosts are the files that let root in to the machines of StartMachines.
+	SSHKey, KnownHosts string
+
+	tier    Tier
 	options Options
 	dir     string
 	ca      *keyPair
 	hosts   []*Host
-	pods    int
+	pods    atomic.Int64
+
+	joinCommand    []string
+	certificateKey string
 }
 
 // Start starts a cluster of the light tier, which runs until t ends. Only one can run at a time.
 func Start(t T, options Options) *Cluster {
 	t.Helper()
-	c := newCluster(t, options)
+	c := newCluster(t, Light, options)
 	// With no kubelets, these would find every node dead, and keep it tainted.
 	c.startControlPlane(t, "*,-node-lifecycle-controller", "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount")
+	if options.RunPods {
+		c.startScheduler(t)
+	}
 	for range options.Nodes {
 		c.addNode(t, options.Node)
 	}
@@ -80,7 +94,7 @@ func Start(t T, options Options) *Cluster {
 	return c
 }
 
-func newCluster(t T, options Options) *Cluster {
+func newCluster(t T, tier Tier, options Options) *Cluster {
 	t.Helper()
 	if repository() == "" {
 		t.Fatalf("the lab runs only inside its namespaces: call lab.Main from TestMain")
@@ -89,7 +103,7 @@ func newCluster(t T, options Options) *Cluster {
 	dir, err := os.MkdirTemp(runDir, "cluster")
 	must(t, err, "make the cluster's directory")
 	t.Cleanup(func() { must(t, os.RemoveAll(dir), "remove the cluster's directory") })
-	c := &Cluster{options: options, dir: dir}
+	c := &Cluster{tier: tier, options: options, dir: dir}
 	c.startNetwork(t)
 	return c
 }
@@ -99,24 +113,24 @@ func (c *Cluster) startControlPlane(t T, controllers string, apiFlags ...string)
 	c.Control = c.addHost(t, "control", controlNumber, LAN)
 	c.Server = fmt.Sprintf("https://%s:6443", c.Control.IPv4)
 	c.makeAuthority(t)
-	c.useKubeconfig(t, c.KubeconfigFor(t, "admin", adminGroup))
+	c.UseKubeconfig(t, c.KubeconfigFor(t, "admin", adminGroup))
 	serviceRanges := serviceRange4 + "," + serviceRange6
 	if c.options.IPv4Only {
 		serviceRanges = serviceRange4
 	}
 
-	c.Etcd = c.Control.Start(t, "etcd", "etcd", "--data-dir", c.path("etcd"), "--log-level=warn",
+	c.Etcd = c.Control.Start(t, "etcd", "etcd", "--data-dir", c.Path("etcd"), "--log-level=warn",
 		"--listen-client-urls", etcd, "--advertise-client-urls", etcd, "--listen-peer-urls=http://127.0.0.1:2380")
 	c.Etcd.await(t, func() error { return c.Control.healthy(etcd + "/health") })
 	c.APIServer = c.Control.Start(t, "kube-apiserver", slices.Concat([]string{
 		"kube-apiserver", "--etcd-servers", etcd, "--advertise-address", c.Control.IPv4.String(),
 		"--service-cluster-ip-range", serviceRanges, "--allow-privileged",
-		"--tls-cert-file", c.path("api.crt"), "--tls-private-key-file", c.path("api.key"), "--client-ca-file", c.path("ca.crt"),
-		"--kubelet-client-certificate", c.path("api.crt"), "--kubelet-client-key", c.path("api.key"),
+		"--tls-cert-file", c.Path("api.crt"), "--tls-private-key-file", c.Path("api.key"), "--client-ca-file", c.Path("ca.crt"),
+		"--kubelet-client-certificate", c.Path("api.crt"), "--kubelet-client-key", c.Path("api.key"),
 		"--kubelet-preferred-address-types=InternalIP", "--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction",
 		"--service-account-issuer=https://kubernetes.default.svc",
-		"--service-account-key-file", c.path("accounts.key"), "--service-account-signing-key-file", c.path("accounts.key"),
-		"--audit-policy-file", c.save(t, "audit.yaml", []byte(auditPolicy)), "--audit-log-path", c.path(auditLog), "--audit-log-maxsize=10000",
+		"--service-account-key-file", c.Path("accounts.key"), "--service-account-signing-key-file", c.Path("accounts.key"),
+		"--audit-policy-file", c.save(t, "audit.yaml", []byte(auditPolicy)), "--audit-log-path", c.Path(auditLog), "--audit-log-maxsize=10000",
 	}, apiFlags, c.options.APIServerFlags)...)
 	c.WaitAPI(t)
 	if c.options.APIOnly {
@@ -124,14 +138,16 @@ func (c *Cluster) startControlPlane(t T, controllers string, apiFlags ...string)
 	}
 	c.Control.Start(t, "kube-controller-manager", "kube-controller-manager", "--kubeconfig", c.Kubeconfig,
 		"--controllers", controllers, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000",
-		"--flex-volume-plugin-dir", c.path("flex"), "--root-ca-file", c.path("ca.crt"), "--service-account-private-key-file", c.path("accounts.key"))
+		"--flex-volume-plugin-dir", c.Path("flex"), "--root-ca-file", c.Path("ca.crt"), "--service-account-private-key-file", c.Path("accounts.key"))
 }
 
-func (c *Cluster) useKubeconfig(t T, path string) {
+// UseKubeconfig points the cluster's clients at the cluster that a kubeconfig names.
+func (c *Cluster) UseKubeconfig(t T, path string) {
+	t.Helper()
 	config, err := clientcmd.BuildConfigFromFlags("", path)
 	must(t, err, "read "+path)
 	config.QPS = -1
-	c.Kubeconfig, c.Config = path, config
+	c.Kubeconfig, c.Config, c.Server = path, config, config.Host
 
 	kinds := runtime.NewScheme()
 	must(t, scheme.AddToScheme(kinds), "register Kubernetes' kinds")

@@ -34,6 +34,9 @@
 // Whatever a call makes or breaks is undone when its t ends: objects are deleted, processes
 // killed, faults healed, and what was stopped or powered off runs again. Logs stay in bin/logs.
 //
+// StartFull gives nodes a real kubelet and containerd, and StartMachines gives blank machines for kubeadm.
+// Both need root, and the matching Tier in Main.
+//
 // The networks, none of which has an uplink:
 //
 //	LAN       198.18.0.0/16    2001:db8::/64      router .0.1, API server .0.2, client .0.100,

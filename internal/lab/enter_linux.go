@@ -98,7 +98,15 @@ func launch(tier Tier) (int, error) {
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	cmd.Env = append(os.Environ(), envRepository+"="+found.Repository, "PATH="+binDir+":"+found.Path, "NO_PROXY=*", "no_proxy=*")
 	cmd.SysProcAttr = setup.Namespaces()
-	return supervise(cmd)
+	if tier == Light {
+		return supervise(cmd)
+	}
+	// A lab that was killed leaves its empty cgroups to the next one.
+	if err := removeCgroups(""); err != nil {
+		return 0, err
+	}
+	code, err := supervise(cmd)
+	return code, errors.Join(err, removeCgroups(""))
 }
 
 // supervise passes signals on and outlives cmd, so that the lock is held until the lab is gone.
@@ -128,14 +136,16 @@ func furnish() error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("make mounts private: %w", err)
 	}
-	for dir, kind := range map[string]string{"/proc": "proc", "/run": "tmpfs"} {
-		if err := unix.Mount(kind, dir, kind, unix.MS_NOSUID|unix.MS_NODEV, ""); err != nil {
-			return fmt.Errorf("mount %s: %w", dir, err)
-		}
+	if err := unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
+		return fmt.Errorf("mount /proc: %w", err)
+	}
+	if err := unix.Mount("tmpfs", "/run", "tmpfs", 0, "mode=755"); err != nil {
+		return fmt.Errorf("mount /run: %w", err)
 	}
 	if err := errors.Join(os.RemoveAll(logDir()), os.MkdirAll(logDir(), 0o755), os.MkdirAll(netnsDir, 0o755)); err != nil {
 		return err
 	}
+	unix.Umask(0o022) // containers and sshd are particular about modes
 	if err := bindNamespace(clientName); err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ func (n *NIC) Unplug(t T) (replug func()) {
 	t.Helper()
 	must(t, switchName.onLink(n.port(), netlink.LinkSetDown), "unplug "+n.port())
 	return undoAtEnd(t, func() {
-		if !n.host.off {
+		if !n.host.off.Load() {
 			must(t, switchName.onLink(n.port(), netlink.LinkSetUp), "replug "+n.port())
 		}
 	})

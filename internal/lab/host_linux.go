@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -22,10 +23,11 @@ type Host struct {
 
 	cluster   *Cluster
 	number    int
-	off       bool
+	off       atomic.Bool
 	processes []*Process
 	// A node has more to set up and tear down than its links and processes.
 	afterBoot, afterHalt func(T)
+	afterRemoval         func()
 	// enter is the command line that runs a program on the host.
 	enter func() []string
 }
@@ -45,7 +47,7 @@ func (c *Cluster) AddHost(t T, name string, network Network, extra ...netip.Addr
 
 func (c *Cluster) addHost(t T, name string, number int, network Network, extra ...netip.Addr) *Host {
 	t.Helper()
-	h := &Host{Name: name, cluster: c, number: number, off: true}
+	h := &Host{Name: name, cluster: c, number: number}
 	h.enter = h.ns().enter
 	h.IPv4, h.IPv6 = network.addresses(number)
 	addresses := network.prefixes(number)
@@ -58,6 +60,9 @@ func (c *Cluster) addHost(t T, name string, number int, network Network, extra .
 	t.Cleanup(func() {
 		c.hosts = slices.DeleteFunc(c.hosts, func(other *Host) bool { return other == h })
 		h.halt(t)
+		if h.afterRemoval != nil {
+			h.afterRemoval()
+		}
 	})
 	return h
 }
@@ -75,7 +80,7 @@ func (h *Host) connect() error {
 	if err := create(); err != nil {
 		return err
 	}
-	h.off = false
+	h.off.Store(false)
 	for _, nic := range h.NICs {
 		if err := nic.connect(); err != nil {
 			return err
@@ -90,7 +95,7 @@ func (h *Host) connect() error {
 // halt returns the moment at which the host fell silent.
 func (h *Host) halt(t T) time.Time {
 	t.Helper()
-	if h.off {
+	if h.off.Load() {
 		return time.Now()
 	}
 	// Leaving the bridge comes first, so that nobody hears the processes die.
@@ -98,7 +103,7 @@ func (h *Host) halt(t T) time.Time {
 		must(t, switchName.onLink(nic.port(), netlink.LinkSetNoMaster), "cut "+nic.port())
 	}
 	silent := time.Now()
-	h.off = true
+	h.off.Store(true)
 	for _, p := range h.processes {
 		p.end()
 	}
@@ -126,7 +131,7 @@ func (h *Host) PowerOff(t T) time.Time {
 // To keep one from starting, Stop it while the host is off. It does not wait for them to be ready.
 func (h *Host) PowerOn(t T) {
 	t.Helper()
-	if !h.off {
+	if !h.off.Load() {
 		return
 	}
 	must(t, h.connect(), "power on "+h.Name)
@@ -146,7 +151,10 @@ func (h *Host) Do(fn func() error) error { return h.ns().do(fn) }
 // Command prepares a program to run on the host. The programs berth and kubectl are in its PATH,
 // and KUBECONFIG is the administrator's.
 func (h *Host) Command(argv ...string) *exec.Cmd {
-	argv = append(h.enter(), argv...)
+	return h.command(append(h.enter(), argv...))
+}
+
+func (h *Host) command(argv []string) *exec.Cmd {
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Env = append(os.Environ(), "KUBECONFIG="+h.cluster.Kubeconfig, "KUBECACHEDIR="+runDir+"/kubectl")
 	return cmd

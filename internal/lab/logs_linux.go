@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -14,7 +15,8 @@ const logLines = 40
 
 var loggedTests sync.Map
 
-// LogOnFailure prints, if t fails, the end of what each process but Kubernetes' own has logged from now on.
+// LogOnFailure prints, if t fails, the end of what each process but Kubernetes' own has logged from now on,
+// and of the logs of berth's pods.
 func (c *Cluster) LogOnFailure(t T) {
 	if _, already := loggedTests.LoadOrStore(t, true); already {
 		return
@@ -30,6 +32,14 @@ func (c *Cluster) LogOnFailure(t T) {
 		for _, p := range c.processesUnderTest() {
 			if log := p.Log()[before[p]:]; log != "" {
 				t.Logf("%s (running: %t):\n%s", p.Name, p.Running(), lastLines(log, logLines))
+			}
+		}
+		for _, pattern := range []string{"n*/pods/*berth*/*/*.log", "n*-pod-*.log"} {
+			files, _ := filepath.Glob(filepath.Join(logDir(), pattern)) // the patterns are valid
+			for _, file := range files {
+				if log, err := os.ReadFile(file); err == nil {
+					t.Logf("%s:\n%s", file, lastLines(string(log), logLines))
+				}
 			}
 		}
 		t.Logf("all logs are in %s", logDir())
@@ -79,7 +89,7 @@ func (c *Cluster) CountedKubeconfig(t T, user string) string {
 // "controller" or "system:serviceaccount:berth-system:". A watch has the verb "watch".
 func (c *Cluster) Requests(t T, prefix string, since time.Time) []Request {
 	t.Helper()
-	data, err := os.ReadFile(c.path(auditLog))
+	data, err := os.ReadFile(c.Path(auditLog))
 	must(t, err, "read the audit log")
 	var requests []Request
 	// The last line may be half written.

@@ -77,7 +77,7 @@ func (h *Host) AddNIC(t T, network Network, addresses ...netip.Prefix) *NIC {
 	must(t, nic.connect(), "plug in "+nic.port())
 	t.Cleanup(func() {
 		h.NICs = slices.DeleteFunc(h.NICs, func(n *NIC) bool { return n == nic })
-		if !h.off {
+		if !h.off.Load() {
 			must(t, nic.disconnect(), "remove "+nic.port())
 		}
 	})

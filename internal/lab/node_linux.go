@@ -10,8 +10,10 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -27,6 +29,8 @@ type NodeOptions struct {
 	Taints     []corev1.Taint
 	// KubeletFlags are added to the kubelet's, on the full tier.
 	KubeletFlags []string
+	// NoNodeIP leaves the kubelet to find its addresses, on the full tier.
+	NoNodeIP bool
 }
 
 // Node is a host that is a Kubernetes node. The first is called n1.
@@ -39,13 +43,25 @@ type Node struct {
 	// StateDir stands for /run/berth: it is emptied when the node loses power.
 	StateDir string
 
-	pods []*Pod
+	pods        []*Pod   // those that AddPod stands in for
+	podNumbers  sync.Map // of the stand-in pods that have addresses
+	machine     *machine
+	stopKubelet func()
 }
 
 // AddNode adds a node until t ends, and waits until it forwards. It starts no agent.
 func (c *Cluster) AddNode(t T, options NodeOptions) *Node {
 	t.Helper()
-	n := c.addNode(t, options)
+	var n *Node
+	switch c.tier {
+	case Light:
+		n = c.addNode(t, options)
+	case Full:
+		n = c.addFullNode(t, options)
+		n.waitKubelet(t, options)
+	case Kubeadm:
+		t.Fatalf("give StartMachines the number of machines, and join them with KubeadmJoin")
+	}
 	if n.Proxy != nil {
 		n.WaitProxy(t)
 	}
@@ -75,7 +91,7 @@ func (c *Cluster) addNodeHost(t T) *Node {
 		t.Fatalf("the lab has room for %d nodes", index-1)
 	}
 	n := &Node{Host: c.addHost(t, fmt.Sprintf("n%d", index), number, LAN)}
-	n.StateDir = c.path(n.Name + "-state")
+	n.StateDir = c.Path(n.Name + "-state")
 	for _, h := range c.podRouters() {
 		must(t, h.Do(n.addPodRoutes), "route to the pods of "+n.Name)
 	}
@@ -92,7 +108,7 @@ func (c *Cluster) podRouters() []*Host {
 	for _, n := range c.Nodes {
 		hosts = append(hosts, n.Host)
 	}
-	return slices.DeleteFunc(hosts, func(h *Host) bool { return h == nil || h.off })
+	return slices.DeleteFunc(hosts, func(h *Host) bool { return h == nil || h.off.Load() })
 }
 
 // Node returns the node of that name, or nil.
@@ -136,9 +152,15 @@ func (n *Node) bootStandIn(t T) {
 	for _, pod := range n.pods {
 		pod.boot(t)
 	}
+	if n.cluster.options.RunPods {
+		n.stopKubelet = background((&standInKubelet{node: n}).run)
+	}
 }
 
 func (n *Node) haltStandIn(t T) {
+	if n.stopKubelet != nil {
+		n.stopKubelet()
+	}
 	for _, pod := range n.pods {
 		pod.halt(t)
 	}
@@ -158,10 +180,17 @@ func (n *Node) object(options NodeOptions) *corev1.Node {
 				{Type: corev1.NodeInternalIP, Address: n.IPv6.String()},
 				{Type: corev1.NodeHostName, Address: n.Name},
 			},
+			Capacity: corev1.ResourceList{
+				corev1.ResourceCPU: resource.MustParse("4"), corev1.ResourceMemory: resource.MustParse("8Gi"), corev1.ResourcePods: resource.MustParse("110"),
+			},
 			Conditions: readyConditions(corev1.ConditionTrue),
 			NodeInfo:   corev1.NodeSystemInfo{OperatingSystem: "linux", Architecture: architecture},
 		},
 	}
+}
+
+func (n *Node) emptyObject() *corev1.Node {
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name}}
 }
 
 func readyConditions(status corev1.ConditionStatus) []corev1.NodeCondition {
@@ -172,7 +201,7 @@ func readyConditions(status corev1.ConditionStatus) []corev1.NodeCondition {
 // Edit changes the Node's metadata or spec. The change outlasts t.
 func (n *Node) Edit(t T, edit func(*corev1.Node)) {
 	t.Helper()
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name}}
+	node := n.emptyObject()
 	n.cluster.Update(t, node, func() { edit(node) })
 }
 
@@ -187,7 +216,7 @@ func (n *Node) Label(t T, key, value string) (remove func()) {
 func (n *Node) MarkNotReady(t T) (undo func()) {
 	t.Helper()
 	set := func(status corev1.ConditionStatus) {
-		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name}}
+		node := n.emptyObject()
 		n.cluster.UpdateStatus(t, node, func() { node.Status.Conditions = readyConditions(status) })
 	}
 	set(corev1.ConditionUnknown)

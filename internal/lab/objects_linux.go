@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -63,7 +64,12 @@ func (c *Cluster) rewrite(t T, object client.Object, edit func(), write func(con
 // WaitFor reads object again and again until check returns nil.
 func (c *Cluster) WaitFor(t T, object client.Object, check func() error) {
 	t.Helper()
-	Eventually(t, describe(object), func() error {
+	c.waitFor(t, Patience, object, check)
+}
+
+func (c *Cluster) waitFor(t T, limit time.Duration, object client.Object, check func() error) {
+	t.Helper()
+	Within(t, limit, describe(object), func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), Patience/4)
 		defer cancel()
 		if err := c.Kube.Get(ctx, client.ObjectKeyFromObject(object), object); err != nil {

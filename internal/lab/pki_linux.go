@@ -76,9 +76,10 @@ func (c *Cluster) writeKubeconfig(t T, name string, auth *clientcmdapi.AuthInfo)
 	return c.save(t, strings.ReplaceAll(name, ":", "-")+".conf", data)
 }
 
-func (c *Cluster) path(name string) string { return filepath.Join(c.dir, name) }
+// Path names a file in a directory that every host sees, and that goes with the cluster.
+func (c *Cluster) Path(name string) string { return filepath.Join(c.dir, name) }
 
 func (c *Cluster) save(t T, name string, data []byte) string {
-	must(t, writeFile(c.path(name), data, 0o600), "write "+name)
-	return c.path(name)
+	must(t, writeFile(c.Path(name), data, 0o600), "write "+name)
+	return c.Path(name)
 }

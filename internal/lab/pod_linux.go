@@ -28,27 +28,51 @@ type Pod struct {
 	stop   func() // nil while it is not running
 }
 
+// byHand marks the pods that AddPod stands in for, so that a stand-in kubelet leaves them alone.
+const byHand = "lab.test/by-hand"
+
 // AddPod starts a ready pod with the label app=APP on a node, until t ends.
+// On a node with a real kubelet the pod is real too, and SetReady and Do do not apply.
 func (n *Node) AddPod(t T, inNamespace, app string) *Pod {
 	t.Helper()
 	c := n.cluster
-	c.pods++
-	p := &Pod{Name: fmt.Sprintf("%s-%d", app, c.pods), Namespace: inNamespace, Node: n, ns: namespace(fmt.Sprintf("pod%d", c.pods))}
-	// Addresses are reused late, so that no stale rule or neighbour entry meets a new pod.
-	for offset := c.pods; p.number == 0 || slices.ContainsFunc(n.pods, func(o *Pod) bool { return o.number == p.number }); offset++ {
-		p.number = 2 + offset%250
+	p := n.newPod(t, inNamespace, fmt.Sprintf("%s-%d", app, c.pods.Load()+1))
+	t.Cleanup(func() { p.Remove(t) })
+	pod, template := p.object(), webPod(app)
+	pod.Labels, pod.Annotations, pod.Spec = template.Labels, map[string]string{byHand: "true"}, template.Spec
+	pod.Spec.NodeName = n.Name
+	must(t, c.Kube.Create(context.Background(), pod), "create pod "+p.Name)
+	if n.machine != nil {
+		p.waitRunning(t)
+		return p
 	}
-	p.IPv4, p.IPv6 = n.podNetwork().addresses(p.number)
 	p.boot(t)
 	n.pods = append(n.pods, p)
-	t.Cleanup(func() { p.Remove(t) })
-
-	pod := p.object()
-	pod.Labels = map[string]string{"app": app}
-	pod.Spec = corev1.PodSpec{NodeName: n.Name, Containers: []corev1.Container{{Name: "web", Image: WebImage}}}
-	must(t, c.Kube.Create(context.Background(), pod), "create pod "+p.Name)
 	p.SetReady(t, true)
 	return p
+}
+
+func (n *Node) newPod(t T, inNamespace, name string) *Pod {
+	t.Helper()
+	const room = 250
+	serial := int(n.cluster.pods.Add(1))
+	p := &Pod{Name: name, Namespace: inNamespace, Node: n, ns: namespace(fmt.Sprintf("pod%d", serial))}
+	// Addresses are reused late, so that no stale rule or neighbour entry meets a new pod.
+	for offset := range room {
+		p.number = 2 + (serial+offset)%room
+		if _, taken := n.podNumbers.LoadOrStore(p.number, p); !taken {
+			p.IPv4, p.IPv6 = n.podNetwork().addresses(p.number)
+			return p
+		}
+	}
+	t.Fatalf("%s has room for %d pods; let Services share pods by their selector", n.Name, room)
+	return nil
+}
+
+// discard stops the server for good.
+func (p *Pod) discard(t T) {
+	p.halt(t)
+	p.Node.podNumbers.CompareAndDelete(p.number, p)
 }
 
 func (p *Pod) object() *corev1.Pod {
@@ -58,16 +82,20 @@ func (p *Pod) object() *corev1.Pod {
 // SetReady sets the Pod's Ready condition. The server answers either way.
 func (p *Pod) SetReady(t T, ready bool) {
 	t.Helper()
-	status := corev1.ConditionFalse
-	if ready {
-		status = corev1.ConditionTrue
-	}
 	pod := p.object()
 	p.Node.cluster.UpdateStatus(t, pod, func() {
 		pod.Status.Phase = corev1.PodRunning
 		pod.Status.PodIP, pod.Status.PodIPs = p.IPv4.String(), []corev1.PodIP{{IP: p.IPv4.String()}, {IP: p.IPv6.String()}}
-		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: status}}
+		pod.Status.Conditions = podConditions(ready)
 	})
+}
+
+func podConditions(ready bool) []corev1.PodCondition {
+	status := corev1.ConditionFalse
+	if ready {
+		status = corev1.ConditionTrue
+	}
+	return []corev1.PodCondition{{Type: corev1.PodReady, Status: status}}
 }
 
 // Terminate starts the Pod's deletion: its endpoints are terminating and still serving, until Remove.
@@ -80,7 +108,7 @@ func (p *Pod) Terminate(t T) {
 func (p *Pod) Remove(t T) {
 	t.Helper()
 	p.Node.pods = slices.DeleteFunc(p.Node.pods, func(other *Pod) bool { return other == p })
-	defer p.halt(t)
+	defer p.discard(t)
 	p.Node.cluster.Delete(t, p.object())
 }
 

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// Process is a daemon on a host. Nothing restarts it when it exits.
+// Process is a daemon in a host's network namespace, with the lab's own files. Nothing restarts it when it exits.
 type Process struct {
 	Name string
 	// Argv and Env, which adds to the lab's environment, may be changed for the next start.
@@ -48,7 +48,7 @@ func (p *Process) remove() {
 func (p *Process) Start(t T) {
 	t.Helper()
 	p.enabled = true
-	if p.Running() || p.host.off || p.removed {
+	if p.Running() || p.host.off.Load() || p.removed {
 		return
 	}
 	log, err := os.OpenFile(p.logPath(), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
@@ -56,7 +56,7 @@ func (p *Process) Start(t T) {
 	defer log.Close()
 	fmt.Fprintf(log, "--- started at %s\n", time.Now().Format(time.StampMilli))
 
-	cmd, exited := p.host.Command(p.Argv...), make(chan struct{})
+	cmd, exited := p.host.command(append(p.host.ns().enter(), p.Argv...)), make(chan struct{})
 	cmd.Env = append(cmd.Env, p.Env...)
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

@@ -62,7 +62,7 @@ func must(t T, err error, action string) {
 
 // Run gives body a T outside any test, runs its clean-ups, and reports whether all went well.
 func Run(body func(T)) bool {
-	var s script
+	var s standalone
 	for step := func() { body(&s) }; step != nil; step = s.nextCleanup() {
 		var done sync.WaitGroup
 		done.Go(step)
@@ -71,17 +71,17 @@ func Run(body func(T)) bool {
 	return !s.Failed()
 }
 
-type script struct {
+type standalone struct {
 	mu       sync.Mutex
 	failed   bool
 	cleanups []func()
 }
 
-func (*script) Helper() {}
+func (*standalone) Helper() {}
 
-func (*script) Logf(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }
+func (*standalone) Logf(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }
 
-func (s *script) Fatalf(format string, args ...any) {
+func (s *standalone) Fatalf(format string, args ...any) {
 	s.Logf("lab: "+format, args...)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -89,19 +89,19 @@ func (s *script) Fatalf(format string, args ...any) {
 	runtime.Goexit()
 }
 
-func (s *script) Failed() bool {
+func (s *standalone) Failed() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.failed
 }
 
-func (s *script) Cleanup(undo func()) {
+func (s *standalone) Cleanup(undo func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.cleanups = slices.Insert(s.cleanups, 0, undo)
 }
 
-func (s *script) nextCleanup() func() {
+func (s *standalone) nextCleanup() func() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.cleanups) == 0 {

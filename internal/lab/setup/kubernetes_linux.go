@@ -24,9 +24,9 @@ const (
 )
 
 func kubernetesPrograms(tier Tier) []string {
-	programs := []string{"kube-apiserver", "kube-controller-manager", "kube-proxy", "kubectl"}
+	programs := []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy", "kubectl"}
 	if tier != Light {
-		programs = append(programs, "kube-scheduler", "kubelet", "kubeadm")
+		programs = append(programs, "kubelet", "kubeadm")
 	}
 	return programs
 }

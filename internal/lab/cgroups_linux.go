@@ -1,0 +1,108 @@
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const cgroupRoot = "/sys/fs/cgroup"
+
+func cgroupV2() bool {
+	var stat unix.Statfs_t
+	return unix.Statfs(cgroupRoot, &stat) == nil && stat.Type == unix.CGROUP2_SUPER_MAGIC
+}
+
+// cgroups lists the directories, one in each hierarchy, of the lab's cgroup or of one machine below it.
+// On v1 the lab stays below its caller, whose limits then still hold. On v2 it cannot:
+// a cgroup with processes hands no controller down.
+func cgroups(machine string) ([]string, error) {
+	const lab = "berth-lab"
+	if cgroupV2() {
+		return []string{filepath.Join(cgroupRoot, lab, machine)}, nil
+	}
+	own, err := os.ReadFile("/proc/self/cgroup")
+	var dirs []string
+	for line := range strings.Lines(string(own)) {
+		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); len(fields) == 3 && fields[1] != "" {
+			dirs = append(dirs, filepath.Join(cgroupRoot, strings.TrimPrefix(fields[1], "name="), fields[2], lab, machine))
+		}
+	}
+	return dirs, err
+}
+
+func makeCgroups(machine string) ([]string, error) {
+	dirs, err := cgroups(machine)
+	for _, dir := range dirs {
+		err = errors.Join(err, makeCgroup(filepath.Dir(dir)), makeCgroup(dir))
+	}
+	if err == nil && cgroupV2() {
+		err = handControllersDown(filepath.Dir(dirs[0]))
+	}
+	return dirs, err
+}
+
+func makeCgroup(dir string) error {
+	if err := os.Mkdir(dir, 0o755); errors.Is(err, fs.ErrExist) {
+		return nil
+	} else if err != nil || cgroupV2() {
+		return err
+	}
+	// A new v1 cpuset has no CPUs and no memory, and admits no process until it has.
+	for _, file := range []string{"cpuset.cpus", "cpuset.mems"} {
+		if value, err := os.ReadFile(filepath.Join(dir, "..", file)); err == nil {
+			if err := os.WriteFile(filepath.Join(dir, file), value, 0o644); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func handControllersDown(dir string) error {
+	available, err := os.ReadFile(filepath.Join(dir, "cgroup.controllers"))
+	if err != nil {
+		return err
+	}
+	controllers := strings.Fields(string(available))
+	for _, needed := range []string{"cpu", "cpuset", "memory", "pids"} {
+		if !slices.Contains(controllers, needed) {
+			return fmt.Errorf("the kubelet needs the %[1]s controller: run `echo +%[1]s >%[2]s/cgroup.subtree_control`", needed, cgroupRoot)
+		}
+	}
+	return os.WriteFile(filepath.Join(dir, "cgroup.subtree_control"), []byte("+"+strings.Join(controllers, " +")), 0o644)
+}
+
+// removeCgroups removes a machine's cgroups, or with no name all the lab's. No namespace does that by itself.
+func removeCgroups(machine string) error {
+	dirs, err := cgroups(machine)
+	for _, dir := range dirs {
+		failure := removeCgroup(dir)
+		// Killed processes take a moment to leave.
+		for start := time.Now(); errors.Is(failure, unix.EBUSY) && time.Since(start) < Patience; failure = removeCgroup(dir) {
+			time.Sleep(pollInterval)
+		}
+		err = errors.Join(err, failure)
+	}
+	return err
+}
+
+func removeCgroup(dir string) error {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		if entry.IsDir() {
+			err = errors.Join(err, removeCgroup(filepath.Join(dir, entry.Name())))
+		}
+	}
+	return errors.Join(err, os.Remove(dir))
+}

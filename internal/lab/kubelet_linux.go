@@ -1,0 +1,202 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+const (
+	kubeletPeriod = 250 * time.Millisecond
+	tokenDir      = "/var/run/secrets/kubernetes.io/serviceaccount"
+	// mountAndRun binds pairs of directories, up to "--", and runs the rest.
+	mountAndRun = `set -e; while [ "$1" != -- ]; do mkdir -p "$1" "$2"; mount --bind "$1" "$2"; shift 2; done; shift; exec "$@"`
+)
+
+// standInKubelet runs a node's pods without containers, which would need root. It knows two images:
+// berth's, whatever its tag, runs as a host process with its service account's token; WebImage runs as a stand-in pod.
+type standInKubelet struct {
+	node    *Node
+	running map[types.UID]*workload
+}
+
+// workload is a pod that has been started. It has a process or a web server.
+type workload struct {
+	process *Process
+	web     *Pod
+	started metav1.Time
+}
+
+func (k *standInKubelet) run(ctx context.Context) {
+	k.running = map[types.UID]*workload{}
+	for tick := time.Tick(kubeletPeriod); ctx.Err() == nil; <-tick {
+		// A step that fails has said why, and the next round tries again.
+		Run(func(t T) { k.sync(ctx, t) })
+	}
+	for uid := range k.running {
+		Run(func(t T) { k.stop(t, uid) })
+	}
+}
+
+func (k *standInKubelet) sync(ctx context.Context, t T) {
+	kube := k.node.cluster.Kube
+	var pods corev1.PodList
+	if kube.List(ctx, &pods, client.MatchingFields{"spec.nodeName": k.node.Name}) != nil {
+		return
+	}
+	gone := maps.Clone(k.running)
+	for _, pod := range pods.Items {
+		delete(gone, pod.UID)
+		switch {
+		case pod.Annotations[byHand] != "":
+		case pod.DeletionTimestamp != nil:
+			k.stop(t, pod.UID)
+			_ = kube.Delete(ctx, &pod, client.GracePeriodSeconds(0)) // or in the next round
+		case pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed:
+			if status := k.tend(ctx, t, &pod); !equality.Semantic.DeepEqual(status, pod.Status) {
+				pod.Status = status
+				_ = kube.Status().Update(ctx, &pod) // or in the next round
+			}
+		}
+	}
+	for uid := range gone {
+		k.stop(t, uid)
+	}
+}
+
+func (k *standInKubelet) stop(t T, uid types.UID) {
+	w := k.running[uid]
+	delete(k.running, uid)
+	switch {
+	case w == nil:
+	case w.web != nil:
+		w.web.discard(t)
+	case k.node.off.Load() || !w.process.Running():
+		w.process.end()
+	default:
+		w.process.Signal(t, syscall.SIGTERM)
+		w.process.Wait(t)
+	}
+}
+
+// tend starts a pod that does not run, and returns its status.
+func (k *standInKubelet) tend(ctx context.Context, t T, pod *corev1.Pod) corev1.PodStatus {
+	container := pod.Spec.Containers[0]
+	w := k.running[pod.UID]
+	if w == nil {
+		w = k.start(ctx, t, pod)
+	}
+	status := corev1.PodStatus{Phase: corev1.PodRunning, QOSClass: pod.Status.QOSClass}
+	state := corev1.ContainerStatus{Name: container.Name, Image: container.Image}
+	switch {
+	case w == nil:
+		status.Phase = corev1.PodPending
+		state.State.Waiting = &corev1.ContainerStateWaiting{Reason: "ErrImagePull", Message: "this lab runs only berth and " + WebImage}
+	case w.web != nil:
+		state.Ready, state.State.Running = true, &corev1.ContainerStateRunning{StartedAt: w.started}
+		status.PodIPs = []corev1.PodIP{{IP: w.web.IPv4.String()}, {IP: w.web.IPv6.String()}}
+	case w.process.Running():
+		state.Ready, state.State.Running = k.passes(container.ReadinessProbe), &corev1.ContainerStateRunning{StartedAt: w.started}
+		status.PodIPs = []corev1.PodIP{{IP: k.node.IPv4.String()}}
+	default:
+		status.Phase, state.State = k.afterExit(pod, w)
+	}
+	if len(status.PodIPs) > 0 {
+		status.PodIP = status.PodIPs[0].IP
+	}
+	status.Conditions, status.ContainerStatuses = podConditions(state.Ready), []corev1.ContainerStatus{state}
+	return status
+}
+
+func (k *standInKubelet) afterExit(pod *corev1.Pod, w *workload) (corev1.PodPhase, corev1.ContainerState) {
+	code := int32(w.process.cmd.ProcessState.ExitCode())
+	state := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Message: lastLines(w.process.Log(), 5)}}
+	switch {
+	case pod.Spec.RestartPolicy == corev1.RestartPolicyAlways:
+		if time.Since(w.started.Time) > 2*time.Second {
+			delete(k.running, pod.UID)
+		}
+		return corev1.PodRunning, state
+	case code == 0:
+		return corev1.PodSucceeded, state
+	default:
+		return corev1.PodFailed, state
+	}
+}
+
+func (k *standInKubelet) passes(probe *corev1.Probe) bool {
+	if probe == nil || probe.HTTPGet == nil {
+		return true
+	}
+	return k.node.healthy(fmt.Sprintf("http://127.0.0.1:%d%s", probe.HTTPGet.Port.IntValue(), probe.HTTPGet.Path)) == nil
+}
+
+// start returns nil for an image that it does not know.
+func (k *standInKubelet) start(ctx context.Context, t T, pod *corev1.Pod) *workload {
+	w := &workload{started: metav1.Now().Rfc3339Copy()}
+	image := pod.Spec.Containers[0].Image
+	switch repository, _, _ := strings.Cut(path.Base(image), ":"); {
+	case image == WebImage:
+		w.web = k.node.newPod(t, pod.Namespace, pod.Name)
+		w.web.boot(t)
+	case repository == "berth":
+		w.process = k.berthProcess(ctx, t, pod)
+		w.process.Start(t)
+	default:
+		return nil
+	}
+	k.running[pod.UID] = w
+	return w
+}
+
+func (k *standInKubelet) berthProcess(ctx context.Context, t T, pod *corev1.Pod) *Process {
+	container := pod.Spec.Containers[0]
+	argv := []string{"sh", "-c", mountAndRun, "sh", k.saveToken(ctx, t, pod), tokenDir}
+	for _, mount := range container.VolumeMounts {
+		if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name && v.HostPath != nil }) {
+			argv = append(argv, k.node.StateDir, mount.MountPath)
+		}
+	}
+	env := []string{"KUBECONFIG=", "HOME=/nonexistent", "KUBERNETES_SERVICE_HOST=" + apiServiceAddress, "KUBERNETES_SERVICE_PORT=443"}
+	fields := map[string]string{"spec.nodeName": k.node.Name, "metadata.name": pod.Name, "metadata.namespace": pod.Namespace}
+	var references []string
+	for _, variable := range container.Env {
+		if from := variable.ValueFrom; from != nil && from.FieldRef != nil {
+			variable.Value = fields[from.FieldRef.FieldPath]
+		}
+		env, references = append(env, variable.Name+"="+variable.Value), append(references, "$("+variable.Name+")", variable.Value)
+	}
+	argv = append(argv, "--", Berth)
+	for _, arg := range container.Args {
+		argv = append(argv, strings.NewReplacer(references...).Replace(arg))
+	}
+	return &Process{Name: k.node.Name + "-pod-" + container.Name, Argv: argv, Env: env, host: k.node.Host}
+}
+
+// saveToken writes what a kubelet mounts into a pod: a token that names the pod and its node.
+func (k *standInKubelet) saveToken(ctx context.Context, t T, pod *corev1.Pod) string {
+	c, dir := k.node.cluster, string(pod.UID)
+	issued, err := c.Clientset.CoreV1().ServiceAccounts(pod.Namespace).CreateToken(ctx, pod.Spec.ServiceAccountName, &authenticationv1.TokenRequest{
+		Spec: authenticationv1.TokenRequestSpec{
+			ExpirationSeconds: new(int64(30 * 24 * 3600)),
+			BoundObjectRef:    &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID},
+		},
+	}, metav1.CreateOptions{})
+	must(t, err, "get a token for pod "+pod.Name)
+	c.save(t, dir+"/token", []byte(issued.Status.Token))
+	c.save(t, dir+"/namespace", []byte(pod.Namespace))
+	c.save(t, dir+"/ca.crt", c.ca.certPEM)
+	return c.Path(dir)
+}

@@ -1,0 +1,78 @@
+#!/usr/bin/env bash
+# init.sh DISK HOSTNAME [SOURCE TARGET]... is process 1 of a lab machine, in fresh namespaces.
+# It builds a root of the machine's own, so nothing that the machine writes reaches the host's files.
+set -euo pipefail
+disk=$1
+echo "$2" >/proc/sys/kernel/hostname
+shift 2
+cgroups=$(stat -fc %T /sys/fs/cgroup)
+mount --bind "$disk/root" "$disk/root"
+cd "$disk/root"
+
+# The host's programs and their configuration, copy-on-write. /var is no overlay,
+# because containerd's snapshots cannot sit on one.
+for dir in usr etc; do
+	mount -t overlay overlay -o "lowerdir=/$dir,upperdir=$disk/upper/$dir,workdir=$disk/work/$dir" "$dir"
+done
+mount -t tmpfs -o mode=755 tmpfs run
+while (($#)); do
+	if [[ -d $1 ]]; then mkdir -p ".$2"; else touch ".$2"; fi
+	mount --bind "$1" ".$2"
+	[[ $2 == /var/log || $2 == /run/lab ]] || mount -o remount,bind,ro ".$2"
+	shift 2
+done
+
+mount -t tmpfs -o mode=755 tmpfs dev
+cp -a /dev/{null,zero,full,random,urandom,tty} dev/
+mkdir dev/pts dev/shm run/sshd run/units run/sysctl
+mount -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
+mount -t tmpfs tmpfs dev/shm
+ln -s pts/ptmx dev/ptmx
+ln -s /proc/self/fd dev/fd
+ln -s fd/0 dev/stdin
+ln -s fd/1 dev/stdout
+ln -s fd/2 dev/stderr
+ln -s null dev/kmsg # the kubelet insists on opening it
+
+# Machine-wide sysctls are read-only, and those that the kubelet would set appear to be set already.
+mount -t proc proc proc
+mount --bind -o ro proc/sys proc/sys
+mount --bind proc/sys/net proc/sys/net
+mount -o remount,bind,rw proc/sys/net
+[[ ! -e proc/sysrq-trigger ]] || mount --bind -o ro dev/null proc/sysrq-trigger
+for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+	kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+	key=${setting%=*}
+	echo "${setting#*=}" >"run/sysctl/${key##*/}"
+	mount --bind "run/sysctl/${key##*/}" "proc/sys/$key"
+done
+
+# In the cgroup namespace, the root of each hierarchy is this machine's own cgroup.
+mount -t sysfs sysfs sys
+mount -o remount,bind,ro sys
+if [[ $cgroups == cgroup2fs ]]; then
+	mount -t cgroup2 cgroup2 sys/fs/cgroup
+	# A cgroup that hands controllers down may hold no process.
+	mkdir sys/fs/cgroup/init.scope
+	echo 0 >sys/fs/cgroup/init.scope/cgroup.procs
+	read -ra controllers <sys/fs/cgroup/cgroup.controllers
+	echo "${controllers[*]/#/+}" >sys/fs/cgroup/cgroup.subtree_control
+else
+	mount -t tmpfs -o mode=755 tmpfs sys/fs/cgroup
+	while IFS=: read -r _ hierarchy _; do
+		[[ -n $hierarchy ]] || continue
+		mkdir "sys/fs/cgroup/${hierarchy#name=}"
+		mount -t cgroup -o "${hierarchy/#name=/none,name=}" cgroup "sys/fs/cgroup/${hierarchy#name=}"
+	done <proc/self/cgroup
+fi
+
+mkdir -p .old
+pivot_root . .old
+cd /
+umount -l /.old # this also lets go of every other host's network namespace
+rmdir /.old
+mount --make-rshared /
+
+for unit in /etc/lab/enabled/*; do systemctl start "${unit##*/}"; done
+touch /run/units/booted
+exec bash -c 'while :; do sleep 86400 & wait; done' # reaps orphans
