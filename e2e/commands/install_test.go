@@ -4,13 +4,17 @@ package commands
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
 
 	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/internal/lab"
 	"berth.dev/berth/internal/model"
 )
 
@@ -42,6 +46,26 @@ func TestInstallStopsForARivalUntilItsFixIsApplied(t *testing.T) {
 	cluster.Client.Run(t, "kubectl", "-n", "default", "delete", "deployment", "metallb")
 	berth(t, 0, "install", "--check").Has("Nothing else serves LoadBalancers")
 	wantNoInstall(t)
+}
+
+func TestInstallReadsCiliumsPools(t *testing.T) {
+	cluster.Create(t, object(t, `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
+		metadata: {name: ciliumloadbalancerippools.cilium.io},
+		spec: {group: cilium.io, scope: Cluster, names: {kind: CiliumLoadBalancerIPPool, plural: ciliumloadbalancerippools},
+			versions: [{name: v2alpha1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`))
+	lab.Eventually(t, "Cilium's kind", func() error {
+		return cluster.Kube.Create(t.Context(), object(t, `{apiVersion: cilium.io/v2alpha1, kind: CiliumLoadBalancerIPPool, metadata: {name: blue}}`))
+	})
+	berth(t, 1, "install").Has("Cilium LB-IPAM serves LoadBalancers", "kubectl delete ciliumloadbalancerippools blue")
+}
+
+func object(t *testing.T, text string) *unstructured.Unstructured {
+	t.Helper()
+	parsed := new(unstructured.Unstructured)
+	if err := yaml.Unmarshal([]byte(strings.Join(strings.Fields(text), " ")), parsed); err != nil {
+		t.Fatal(err)
+	}
+	return parsed
 }
 
 func TestInstallNamesMissingRightsAndOverlaps(t *testing.T) {

@@ -102,7 +102,7 @@ func checkRivals(found survey.Cluster, allowed bool, progress Progress) error {
 		case allowed:
 			progress.Warn("%s also serves LoadBalancers: %s.\nGive berth's Services loadBalancerClass: %s", rival.Name, rival.Evidence, model.Class)
 		case rival.Unsure:
-			progress.Warn("%s may also serve LoadBalancers: %s.\nIf it does: %s", rival.Name, rival.Evidence, rival.Fix)
+			progress.Warn("%s may also serve LoadBalancers: %s.\nIf it does, it will compete with berth. %s", rival.Name, rival.Evidence, rival.Fix)
 		default:
 			progress.Fail("%s serves LoadBalancers: %s.\n%s", rival.Name, rival.Evidence, rival.Fix)
 			stop = true

@@ -14,7 +14,7 @@ import (
 )
 
 // Gather reads a cluster. What it may not or cannot read goes in Unread.
-func Gather(ctx context.Context, reader client.Reader, version string) Cluster {
+func Gather(ctx context.Context, reader client.Client, version string) Cluster {
 	c := Cluster{Version: version}
 	list := func(what string, into client.ObjectList, options ...client.ListOption) {
 		if err := reader.List(ctx, into, options...); err != nil && !meta.IsNoMatchError(err) {
@@ -44,8 +44,13 @@ func Gather(ctx context.Context, reader client.Reader, version string) Cluster {
 	}
 
 	var pools unstructured.UnstructuredList
-	pools.SetGroupVersionKind(schema.GroupVersionKind{Group: "cilium.io", Kind: "CiliumLoadBalancerIPPoolList"})
-	list("Cilium's pools", &pools)
+	// The kind's version depends on Cilium's.
+	if mapping, err := reader.RESTMapper().RESTMapping(schema.GroupKind{Group: "cilium.io", Kind: "CiliumLoadBalancerIPPool"}); err == nil {
+		pools.SetGroupVersionKind(mapping.GroupVersionKind)
+		list("Cilium's pools", &pools)
+	} else if !meta.IsNoMatchError(err) {
+		c.Unread = append(c.Unread, fmt.Errorf("look for Cilium's pools: %w", err))
+	}
 	for _, pool := range pools.Items {
 		if disabled, _, _ := unstructured.NestedBool(pool.Object, "spec", "disabled"); !disabled {
 			c.CiliumPools = append(c.CiliumPools, pool.GetName())

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"berth.dev/berth/internal/model"
 )
@@ -27,7 +28,24 @@ func (c Cluster) Rivals() []Rival {
 			rivals = slices.Concat(rivals, metalLB(workload, container), kubeVIP(workload, container), c.cloudController(workload, container))
 		}
 	}
+	if len(rivals) == 0 {
+		return c.unknownRival()
+	}
 	return rivals
+}
+
+// unknownRival goes by its work: an address that berth did not give. A controller that is gone leaves that too.
+func (c Cluster) unknownRival() []Rival {
+	for _, service := range c.LoadBalancers {
+		if service.Spec.LoadBalancerClass == nil && len(service.Status.LoadBalancer.Ingress) > 0 &&
+			meta.FindStatusCondition(service.Status.Conditions, model.ConditionReady) == nil {
+			return []Rival{{Name: "Another controller", Unsure: true,
+				Evidence: fmt.Sprintf("the Service %s/%s has an address that berth did not give it", service.Namespace, service.Name),
+				Fix: fmt.Sprintf("Turn it off, or confine it to a loadBalancerClass. The manager of status names it:\n  kubectl -n %s get service %s -o yaml --show-managed-fields",
+					service.Namespace, service.Name)}}
+		}
+	}
+	return nil
 }
 
 func remove(w Workload) string {

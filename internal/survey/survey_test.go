@@ -38,6 +38,11 @@ func labelled(key string) Cluster {
 	return Cluster{Nodes: []corev1.Node{{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{key: "x"}}}}}
 }
 
+func addressed(conditions ...metav1.Condition) corev1.Service {
+	ingress := []corev1.LoadBalancerIngress{{IP: "192.0.2.200"}}
+	return corev1.Service{Status: corev1.ServiceStatus{LoadBalancer: corev1.LoadBalancerStatus{Ingress: ingress}, Conditions: conditions}}
+}
+
 func TestRivals(t *testing.T) {
 	const linode, openstack = "example.com/linode-cloud-controller-manager:v1", "example.com/openstack-cloud-controller-manager:v1"
 	svclb := func(c *Cluster) {
@@ -81,6 +86,8 @@ func TestRivals(t *testing.T) {
 		"OpenStack with no Octavia":         {running(openstack).with(service()), ""},
 		"OpenStack that took up a Service":  {running(openstack).with(service(cleanupFinalizer)), "--controllers"},
 		"OpenStack with nothing to tell by": {running(openstack), "unsure"},
+		"an address from who knows where":   {Cluster{LoadBalancers: []corev1.Service{addressed()}}, "unsure"},
+		"an address from berth":             {Cluster{LoadBalancers: []corev1.Service{addressed(metav1.Condition{Type: "berth.dev/Ready"})}}, ""},
 		"a hosted control plane":            {labelled("lke.linode.com/pool-id"), "--allow-rivals"},
 	} {
 		var got string
