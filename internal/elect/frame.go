@@ -68,6 +68,8 @@ type Frame struct {
 	Addr netip.Addr
 	// From is zero on a frame that berth did not write.
 	From Sender
+	// AsReply words an IPv4 announcement as an ARP reply: some devices heed only those.
+	AsReply bool
 
 	Bid      Bid      // on Ask, Answer and Plea
 	Holdings Holdings // on Hello

@@ -36,7 +36,7 @@ func (m *Machine) maintain(s *slot) {
 }
 
 func (m *Machine) announce(s *slot) {
-	m.send(Frame{Kind: Answer, Addr: s.addr, Bid: m.bid(s)})
+	m.send(Frame{Kind: Answer, Addr: s.addr, Bid: m.bid(s), AsReply: s.announcements == 1})
 	s.announcedAt = m.now
 	if s.announcements < len(announceGaps) {
 		m.schedule(s, m.now+announceGaps[s.announcements])

@@ -1,0 +1,184 @@
+package hold
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"berth.dev/berth/internal/elect"
+	"berth.dev/berth/internal/host"
+)
+
+// Desired is every address that this node takes part in holding.
+type Desired struct {
+	Self    elect.Sender
+	Fitness elect.Fitness
+	// Wants lists the addresses by the index of their link.
+	Wants map[int][]elect.Want
+}
+
+// View is what the Engine knows of all links.
+type View struct {
+	elect.View
+	// Failures has what went wrong on a link, by its name.
+	Failures map[string]error
+}
+
+// Engine holds addresses. One goroutine drives it; each link in use gets another.
+type Engine struct {
+	owner   host.Owner
+	log     *slog.Logger
+	changed chan struct{}
+	running sync.WaitGroup
+
+	links    map[int]*link
+	failures map[string]error
+	swept    bool
+}
+
+// New returns an Engine, which starts nothing until Apply.
+func New(owner host.Owner, log *slog.Logger) *Engine {
+	return &Engine{owner: owner, log: log, changed: make(chan struct{}, 1), links: map[int]*link{}}
+}
+
+// Changed signals that View may have changed.
+func (e *Engine) Changed() <-chan struct{} { return e.changed }
+
+// Apply replaces what is desired. The first call adopts the addresses that are
+// still bound and wanted, and removes the rest.
+func (e *Engine) Apply(network host.Network, desired Desired) error {
+	e.failures = map[string]error{}
+	var bound map[int][]netip.Addr
+	if !e.swept {
+		var err error
+		if bound, err = sweep(e.owner, desired); err != nil {
+			return err
+		}
+		e.swept = true
+	}
+	present := map[int]bool{}
+	for _, device := range network.Links {
+		wants := desired.Wants[device.Index]
+		if len(wants) == 0 {
+			continue
+		}
+		present[device.Index] = true
+		settings := newSettings(device, desired, e.owner)
+		if l := e.links[device.Index]; l != nil {
+			l.configure(settings)
+		} else if err := e.start(settings, bound[device.Index]); err != nil {
+			e.failures[device.Name], e.swept = err, false
+		}
+	}
+	for index, l := range e.links {
+		if !present[index] {
+			l.stop(true)
+			delete(e.links, index)
+		}
+	}
+	return nil
+}
+
+func (e *Engine) start(settings settings, adopted []netip.Addr) error {
+	l, err := openLink(e.owner, settings, adopted, e.log, e.changed)
+	if err != nil {
+		return err
+	}
+	e.links[settings.index] = l
+	e.running.Go(l.run)
+	return nil
+}
+
+// Recheck has each link bind again what something else may have removed.
+func (e *Engine) Recheck() {
+	for _, l := range e.links {
+		l.recheck()
+	}
+}
+
+// View merges the links' views.
+func (e *Engine) View() View {
+	view := View{Failures: maps.Clone(e.failures)}
+	for _, index := range slices.Sorted(maps.Keys(e.links)) {
+		name, seen, failure := e.links[index].view()
+		view.Held = append(view.Held, seen.Held...)
+		view.Unanswered = append(view.Unanswered, seen.Unanswered...)
+		view.Foreign = append(view.Foreign, seen.Foreign...)
+		view.APIAddresses = append(view.APIAddresses, seen.APIAddresses...)
+		if failure != nil {
+			view.Failures[name] = failure
+		}
+	}
+	return view
+}
+
+// Close stops the elections. It renews the addresses and leaves them bound, for the next run to adopt.
+func (e *Engine) Close() {
+	for _, l := range e.links {
+		l.stop(false)
+	}
+	e.running.Wait()
+	e.links, e.swept = map[int]*link{}, false
+}
+
+// sweep removes the bound addresses that are not wanted, and returns the others.
+func sweep(owner host.Owner, desired Desired) (map[int][]netip.Addr, error) {
+	binder := host.NewBinder(owner)
+	defer binder.Close()
+	bound, err := binder.Bound()
+	for index, addrs := range bound {
+		wanted := map[netip.Addr]bool{}
+		for _, want := range desired.Wants[index] {
+			wanted[want.Addr] = true
+		}
+		unwanted := slices.DeleteFunc(slices.Clone(addrs), func(addr netip.Addr) bool { return wanted[addr] })
+		bound[index] = slices.DeleteFunc(addrs, func(addr netip.Addr) bool { return !wanted[addr] })
+		err = errors.Join(err, binder.Unbind(index, unwanted))
+		if !slices.ContainsFunc(bound[index], netip.Addr.Is4) {
+			err = errors.Join(err, binder.DropAnchor(index))
+		}
+	}
+	return bound, err
+}
+
+// Renew renews whatever the owner has bound. It bridges the time in which a restarted agent does not yet know what is wanted.
+func Renew(owner host.Owner) error {
+	binder := host.NewBinder(owner)
+	defer binder.Close()
+	bound, err := binder.Bound()
+	for index, addrs := range bound {
+		_, bindErr := binder.Bind(index, addrs)
+		err = errors.Join(err, bindErr)
+	}
+	return err
+}
+
+// Clean removes all of the owner's addresses and rules from the node.
+func Clean(owner host.Owner) error {
+	if _, err := sweep(owner, Desired{}); err != nil {
+		return err // the rules still guard what is left
+	}
+	return errors.Join(host.NewFirewall(owner).Apply(host.Rules{}))
+}
+
+// Networks delivers the latest reading of the node's network, until ctx ends.
+func Networks(ctx context.Context, log *slog.Logger, readings chan host.Network) error {
+	failing := false
+	return host.WatchNetwork(ctx, func(network host.Network, err error) {
+		if err != nil && !failing {
+			log.Warn("cannot read the node's network; trying again", "error", err)
+		}
+		if failing = err != nil; failing {
+			return
+		}
+		select {
+		case <-readings:
+		default:
+		}
+		readings <- network
+	})
+}

@@ -1,0 +1,178 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// elementsPerMessage keeps a list of elements within a netlink attribute's 64 KiB.
+	elementsPerMessage = 512
+	// transactionBuffer holds a whole transaction, and the kernel's receipts for it.
+	transactionBuffer = 64 << 20
+)
+
+// table is the contents of an nftables table. With no chains, the table is absent.
+type table struct {
+	sets   []*set
+	chains []chain
+}
+
+type set struct {
+	name string
+	key  nftables.SetDatatype
+	keys map[string]bool
+}
+
+type chain struct {
+	name     string
+	kind     nftables.ChainType
+	hook     *nftables.ChainHook
+	priority nftables.ChainPriority
+	rules    [][]expr.Any
+}
+
+// Firewall keeps one owner's nftables tables. It is not for concurrent use.
+type Firewall struct {
+	filter, arp tableKeeper
+}
+
+// NewFirewall returns a Firewall. Its first Apply replaces whatever an earlier run left, in one step.
+func NewFirewall(owner Owner) *Firewall {
+	name := "berth"
+	if owner == VIP {
+		name = "berth-vip"
+	}
+	return &Firewall{
+		filter: tableKeeper{handle: &nftables.Table{Name: name, Family: nftables.TableFamilyINet}},
+		arp:    tableKeeper{handle: &nftables.Table{Name: name, Family: nftables.TableFamilyARP}},
+	}
+}
+
+// Apply makes the tables match the rules. The ARP table fails apart from the other: some kernels lack its family.
+func (f *Firewall) Apply(rules Rules) (filterErr, arpErr error) {
+	return f.filter.apply(filterTable(rules)), f.arp.apply(arpTable(rules))
+}
+
+// Verify makes the next Apply rebuild a table that something else has deleted or flushed.
+func (f *Firewall) Verify() {
+	f.filter.verify()
+	f.arp.verify()
+}
+
+type tableKeeper struct {
+	handle *nftables.Table
+	// applied is nil while the kernel's table is unknown.
+	applied *table
+}
+
+func connect() (*nftables.Conn, error) {
+	return nftables.New(nftables.WithSockOptions(func(conn *netlink.Conn) error {
+		// Without the right to exceed the system's limits, small tables still fit.
+		_, _ = conn.SetWriteBuffer(transactionBuffer), conn.SetReadBuffer(transactionBuffer)
+		return nil
+	}))
+}
+
+func (k *tableKeeper) verify() {
+	if k.applied == nil || len(k.applied.chains) == 0 {
+		return
+	}
+	last := k.applied.chains[len(k.applied.chains)-1]
+	conn, err := connect()
+	if err != nil {
+		return
+	}
+	if rules, err := conn.GetRules(k.handle, &nftables.Chain{Name: last.name}); err != nil || len(rules) != len(last.rules) {
+		k.applied = nil
+	}
+}
+
+func (k *tableKeeper) apply(next *table) error {
+	before := k.applied
+	k.applied = nil
+	if before == nil || !reflect.DeepEqual(before.chains, next.chains) || k.update(before, next) != nil {
+		err := k.replace(next)
+		if err != nil && (len(next.chains) > 0 || !unsupported(err)) {
+			return fmt.Errorf("write the nftables table %s: %w", k.handle.Name, err)
+		}
+	}
+	k.applied = next
+	return nil
+}
+
+// unsupported reports that the kernel cannot have such a table, so that there is none to delete.
+func unsupported(err error) bool {
+	return errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EAFNOSUPPORT) || errors.Is(err, unix.EPROTONOSUPPORT)
+}
+
+func (k *tableKeeper) replace(next *table) error {
+	conn, err := connect()
+	if err != nil {
+		return err
+	}
+	conn.AddTable(k.handle) // deleting fails unless it exists
+	conn.DelTable(k.handle)
+	if len(next.chains) > 0 {
+		conn.AddTable(k.handle)
+	}
+	for _, s := range next.sets {
+		handle := k.setHandle(s)
+		if err := errors.Join(conn.AddSet(handle, nil), send(conn.SetAddElements, handle, s.keys, nil)); err != nil {
+			return err
+		}
+	}
+	for _, c := range next.chains {
+		handle := &nftables.Chain{Table: k.handle, Name: c.name, Type: c.kind, Hooknum: c.hook}
+		if c.hook != nil {
+			handle.Priority = &c.priority
+		}
+		conn.AddChain(handle)
+		for _, rule := range c.rules {
+			conn.AddRule(&nftables.Rule{Table: k.handle, Chain: handle, Exprs: rule})
+		}
+	}
+	return conn.Flush()
+}
+
+// update changes only the elements of sets. Equal chains have the same sets.
+func (k *tableKeeper) update(before, next *table) error {
+	conn, err := connect()
+	if err != nil {
+		return err
+	}
+	for i, s := range next.sets {
+		handle, had := k.setHandle(s), before.sets[i].keys
+		if err := errors.Join(send(conn.SetAddElements, handle, s.keys, had), send(conn.SetDeleteElements, handle, had, s.keys)); err != nil {
+			return err
+		}
+	}
+	return conn.Flush()
+}
+
+func (k *tableKeeper) setHandle(s *set) *nftables.Set {
+	return &nftables.Set{Table: k.handle, Name: s.name, KeyType: s.key}
+}
+
+// send queues a change of the keys that are not among the exceptions.
+func send(change func(*nftables.Set, []nftables.SetElement) error, handle *nftables.Set, keys, except map[string]bool) error {
+	var elements []nftables.SetElement
+	for key := range keys {
+		if !except[key] {
+			elements = append(elements, nftables.SetElement{Key: []byte(key)})
+		}
+	}
+	for chunk := range slices.Chunk(elements, elementsPerMessage) {
+		if err := change(handle, chunk); err != nil {
+			return err
+		}
+	}
+	return nil
+}

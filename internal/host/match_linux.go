@@ -1,0 +1,162 @@
+package host
+
+import (
+	"encoding/binary"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	firstRegister   = unix.NFT_REG_1
+	destinationPort = 2 // its offset in TCP, UDP and SCTP alike
+)
+
+// registerAfter is the register that follows so many bytes of a joined key.
+func registerAfter(bytes uint32) uint32 { return unix.NFT_REG32_00 + bytes/4 }
+
+// family is where an IP version keeps its addresses.
+type family struct {
+	suffix                    string
+	number                    byte
+	source, destination, size uint32
+	key                       nftables.SetDatatype
+}
+
+var (
+	ipv4 = family{"4", unix.NFPROTO_IPV4, 12, 16, 4, nftables.TypeIPAddr}
+	ipv6 = family{"6", unix.NFPROTO_IPV6, 8, 24, 16, nftables.TypeIP6Addr}
+)
+
+func familyOf(addr netip.Addr) family {
+	if addr.Is4() {
+		return ipv4
+	}
+	return ipv6
+}
+
+func rule(parts ...[]expr.Any) []expr.Any { return slices.Concat(parts...) }
+
+func load(base expr.PayloadBase, offset, size, register uint32) expr.Any {
+	return &expr.Payload{Base: base, Offset: offset, Len: size, DestRegister: register}
+}
+
+func equals(data []byte) expr.Any {
+	return &expr.Cmp{Op: expr.CmpOpEq, Register: firstRegister, Data: data}
+}
+
+func masked(mask []byte) expr.Any {
+	return &expr.Bitwise{
+		SourceRegister: firstRegister, DestRegister: firstRegister,
+		Len: uint32(len(mask)), Mask: mask, Xor: make([]byte, len(mask)),
+	}
+}
+
+func lookup(s *set, absent bool) expr.Any {
+	return &expr.Lookup{SourceRegister: firstRegister, SetName: s.name, Invert: absent}
+}
+
+func (f family) loadDestination() []expr.Any {
+	return []expr.Any{
+		&expr.Meta{Key: expr.MetaKeyNFPROTO, Register: firstRegister}, equals([]byte{f.number}),
+		load(expr.PayloadBaseNetworkHeader, f.destination, f.size, firstRegister),
+	}
+}
+
+func (f family) destinationIn(s *set) []expr.Any { return append(f.loadDestination(), lookup(s, false)) }
+
+func (f family) destinationPortIn(s *set) []expr.Any {
+	return append(f.loadDestination(),
+		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: registerAfter(f.size)},
+		load(expr.PayloadBaseTransportHeader, destinationPort, 2, registerAfter(f.size+4)),
+		lookup(s, false))
+}
+
+func isProtocol(protocol byte) []expr.Any {
+	return []expr.Any{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: firstRegister}, equals([]byte{protocol})}
+}
+
+func toPort(addr netip.Addr, port Port) []expr.Any {
+	return rule(append(familyOf(addr).loadDestination(), equals(addr.AsSlice())), isProtocol(port.Protocol), []expr.Any{
+		load(expr.PayloadBaseTransportHeader, destinationPort, 2, firstRegister),
+		equals(binary.BigEndian.AppendUint16(nil, port.Number)),
+	})
+}
+
+func from(source netip.Prefix) []expr.Any {
+	f := familyOf(source.Addr())
+	return []expr.Any{
+		load(expr.PayloadBaseNetworkHeader, f.source, f.size, firstRegister),
+		masked(net.CIDRMask(source.Bits(), source.Addr().BitLen())), equals(source.Masked().Addr().AsSlice()),
+	}
+}
+
+func inState(states uint32) []expr.Any {
+	return []expr.Any{
+		&expr.Ct{Key: expr.CtKeySTATE, Register: firstRegister}, masked(binary.NativeEndian.AppendUint32(nil, states)),
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: firstRegister, Data: make([]byte, 4)},
+	}
+}
+
+func established() []expr.Any { return inState(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED) }
+func isNew() []expr.Any       { return inState(expr.CtStateBitNEW) }
+
+func isLocal() []expr.Any {
+	return []expr.Any{
+		&expr.Fib{Register: firstRegister, FlagDADDR: true, ResultADDRTYPE: true},
+		equals(binary.NativeEndian.AppendUint32(nil, unix.RTN_LOCAL)),
+	}
+}
+
+func accept() []expr.Any { return []expr.Any{&expr.Verdict{Kind: expr.VerdictAccept}} }
+func drop() []expr.Any   { return []expr.Any{&expr.Verdict{Kind: expr.VerdictDrop}} }
+
+func jump(chain string) []expr.Any {
+	return []expr.Any{&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}}
+}
+
+func setDestination(addr netip.Addr) []expr.Any {
+	f := familyOf(addr)
+	write := &expr.Payload{
+		OperationType: expr.PayloadWrite, SourceRegister: firstRegister,
+		Base: expr.PayloadBaseNetworkHeader, Offset: f.destination, Len: f.size,
+		CsumFlags: unix.NFT_PAYLOAD_L4CSUM_PSEUDOHDR,
+	}
+	if addr.Is4() {
+		const headerChecksum = 10
+		write.CsumType, write.CsumOffset = expr.CsumTypeInet, headerChecksum
+	}
+	return []expr.Any{&expr.Immediate{Register: firstRegister, Data: addr.AsSlice()}, write}
+}
+
+func setPort(protocol uint8, port uint16) []expr.Any {
+	write := &expr.Payload{
+		OperationType: expr.PayloadWrite, SourceRegister: firstRegister,
+		Base: expr.PayloadBaseTransportHeader, Offset: destinationPort, Len: 2, CsumType: expr.CsumTypeInet,
+	}
+	switch protocol {
+	case unix.IPPROTO_TCP:
+		write.CsumOffset = 16
+	case unix.IPPROTO_UDP:
+		write.CsumOffset = 6
+	case unix.IPPROTO_SCTP:
+		const crc32c = 2
+		write.CsumType, write.CsumOffset = crc32c, 8
+	}
+	return []expr.Any{&expr.Immediate{Register: firstRegister, Data: binary.BigEndian.AppendUint16(nil, port)}, write}
+}
+
+func dnat(addr netip.Addr, port uint16) []expr.Any {
+	return []expr.Any{
+		&expr.Immediate{Register: firstRegister, Data: addr.AsSlice()},
+		&expr.Immediate{Register: unix.NFT_REG_2, Data: binary.BigEndian.AppendUint16(nil, port)},
+		&expr.NAT{
+			Type: expr.NATTypeDestNAT, Family: uint32(familyOf(addr).number),
+			RegAddrMin: firstRegister, RegProtoMin: unix.NFT_REG_2, Specified: true,
+		},
+	}
+}

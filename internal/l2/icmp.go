@@ -1,0 +1,158 @@
+package l2
+
+import (
+	"net/netip"
+
+	"berth.dev/berth/internal/elect"
+)
+
+const (
+	protocolICMP   = 1
+	protocolICMPv6 = 58
+	ipv4Header     = 20
+	ipv6Header     = 40
+
+	echoReply4   = 0
+	echoRequest4 = 8
+	echoRequest6 = 128
+	echoReply6   = 129
+	// echoID never changes, so that a holder's connection tracking sees one flow.
+	echoID     = 0xbe47
+	echoLength = 8
+
+	// Neighbour discovery, from RFC 4861.
+	solicitation     = 135
+	advertisement    = 136
+	neighbourHeader  = 24
+	flagOverride     = 0x20
+	optionSourceMAC  = 1
+	optionTargetMAC  = 2
+	optionExperiment = 253 // RFC 4727
+	optionUnit       = 8
+	bidOptionLength  = 24
+	hopLimit         = 255
+)
+
+var allNodesMAC = elect.MAC{0x33, 0x33, 0, 0, 0, 1}
+
+func (s Station) appendEcho(b []byte, frame elect.Frame) []byte {
+	source := s.source(frame.Addr)
+	if !source.IsValid() {
+		return b
+	}
+	echo := [echoLength]byte{echoRequest6, 0, 0, 0, echoID >> 8, echoID & 0xff}
+	// With one hop to live, a holder that no longer has the address does not pass the echo on.
+	const oneHop = 1
+	if frame.Addr.Is6() {
+		return appendICMPv6(s.appendEthernet(b, frame.Peer, etherTypeIPv6), source, frame.Addr, oneHop, echo[:])
+	}
+	echo[0] = echoRequest4
+	be.PutUint16(echo[2:], checksum(0, echo[:]))
+
+	b = s.appendEthernet(b, frame.Peer, etherTypeIPv4)
+	header := len(b)
+	const dontFragment = 0x40
+	b = append(b, 0x45, 0, 0, ipv4Header+echoLength, 0, 0, dontFragment, 0, oneHop, protocolICMP, 0, 0)
+	b = appendAddr(appendAddr(b, source), frame.Addr)
+	be.PutUint16(b[header+10:], checksum(0, b[header:]))
+	return append(b, echo[:]...)
+}
+
+// appendNeighbour writes an Ask as a solicitation and an Answer as an advertisement.
+func (s Station) appendNeighbour(b []byte, frame elect.Frame) []byte {
+	body := make([]byte, optionUnit, neighbourHeader+optionUnit+bidOptionLength)
+	body[0] = solicitation
+	option := byte(optionSourceMAC)
+	if frame.Kind == elect.Answer {
+		body[0], body[4], option = advertisement, flagOverride, optionTargetMAC
+	}
+	body = append(append(appendAddr(body, frame.Addr), option, 1), s.MAC[:]...)
+	bids := frame.Bid != (elect.Bid{})
+	if bids {
+		body = appendBid(append(body, optionExperiment, bidOptionLength/optionUnit), frame)[:cap(body)]
+	}
+
+	// A bid goes to all nodes, since standbys are not in the address's own group.
+	mac, to := allNodesMAC, netip.IPv6LinkLocalAllNodes()
+	if frame.Peer != (elect.MAC{}) {
+		mac, to = frame.Peer, frame.Addr
+	} else if frame.Kind == elect.Ask && !bids {
+		mac, to = solicitedNode(frame.Addr)
+	}
+	return appendICMPv6(s.appendEthernet(b, mac, etherTypeIPv6), s.linkLocal(), to, hopLimit, body)
+}
+
+func solicitedNode(addr netip.Addr) (elect.MAC, netip.Addr) {
+	a := addr.As16()
+	return elect.MAC{0x33, 0x33, 0xff, a[13], a[14], a[15]},
+		netip.AddrFrom16([16]byte{0xff, 2, 11: 1, 12: 0xff, 13: a[13], 14: a[14], 15: a[15]})
+}
+
+// linkLocal is the node's link-local address, or the one its MAC would give it:
+// replies are read off the link, so the kernel need not have it.
+func (s Station) linkLocal() netip.Addr {
+	for _, own := range s.Addresses {
+		if own.Addr().Is6() && own.Addr().IsLinkLocalUnicast() {
+			return own.Addr()
+		}
+	}
+	m := s.MAC
+	return netip.AddrFrom16([16]byte{0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]})
+}
+
+func appendICMPv6(b []byte, from, to netip.Addr, hops byte, body []byte) []byte {
+	b = be.AppendUint16(append(b, 0x60, 0, 0, 0), uint16(len(body)))
+	b = append(b, protocolICMPv6, hops)
+	addresses := len(b)
+	b = append(appendAddr(appendAddr(b, from), to), body...)
+	be.PutUint16(b[len(b)-len(body)+2:], checksum(uint32(len(body))+protocolICMPv6, b[addresses:]))
+	return b
+}
+
+// checksum is the Internet checksum of an even number of bytes.
+func checksum(sum uint32, data []byte) uint16 {
+	for ; len(data) > 1; data = data[2:] {
+		sum += uint32(be.Uint16(data))
+	}
+	for sum > 0xffff {
+		sum = sum>>16 + sum&0xffff
+	}
+	return ^uint16(sum)
+}
+
+func readIPv4(packet []byte, frame *elect.Frame) bool {
+	if len(packet) < ipv4Header+echoLength || packet[0] != 0x45 || packet[9] != protocolICMP {
+		return false
+	}
+	frame.Kind, frame.Addr = elect.EchoReply, netip.AddrFrom4([4]byte(packet[12:16]))
+	return packet[ipv4Header] == echoReply4 && be.Uint16(packet[ipv4Header+4:]) == echoID
+}
+
+func readIPv6(packet []byte, frame *elect.Frame) bool {
+	if len(packet) < ipv6Header+echoLength || packet[6] != protocolICMPv6 {
+		return false
+	}
+	body := packet[ipv6Header:min(len(packet), ipv6Header+int(be.Uint16(packet[4:])))]
+	if len(body) >= echoLength && body[0] == echoReply6 {
+		frame.Kind, frame.Addr = elect.EchoReply, netip.AddrFrom16([16]byte(packet[8:24]))
+		return be.Uint16(body[4:]) == echoID
+	}
+	if len(body) < neighbourHeader || packet[7] != hopLimit || body[0] != solicitation && body[0] != advertisement {
+		return false
+	}
+	frame.Kind, frame.Addr = elect.Ask, netip.AddrFrom16([16]byte(body[8:24]))
+	if body[0] == advertisement {
+		frame.Kind = elect.Answer
+	}
+	for options := body[neighbourHeader:]; len(options) >= optionUnit; {
+		length := int(options[1]) * optionUnit
+		if length == 0 || length > len(options) {
+			return false
+		}
+		if options[0] == optionExperiment {
+			readBid(options[2:length], frame)
+		}
+		options = options[length:]
+	}
+	return true
+}
