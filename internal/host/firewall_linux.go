@@ -61,10 +61,10 @@ func (f *Firewall) Apply(rules Rules) (filterErr, arpErr error) {
 	return f.filter.apply(filterTable(rules)), f.arp.apply(arpTable(rules))
 }
 
-// Verify makes the next Apply rebuild a table that something else has deleted or flushed.
-func (f *Firewall) Verify() {
-	f.filter.verify()
-	f.arp.verify()
+// Verify reports false if something else has deleted or flushed a table. The next Apply rebuilds it.
+func (f *Firewall) Verify() bool {
+	filter, arp := f.filter.verify(), f.arp.verify()
+	return filter && arp
 }
 
 type tableKeeper struct {
@@ -81,18 +81,19 @@ func connect() (*nftables.Conn, error) {
 	}))
 }
 
-func (k *tableKeeper) verify() {
+func (k *tableKeeper) verify() bool {
 	if k.applied == nil || len(k.applied.chains) == 0 {
-		return
+		return true
 	}
 	last := k.applied.chains[len(k.applied.chains)-1]
-	conn, err := connect()
-	if err != nil {
-		return
+	if conn, err := connect(); err == nil {
+		rules, err := conn.GetRules(k.handle, &nftables.Chain{Name: last.name})
+		if err == nil && len(rules) == len(last.rules) {
+			return true
+		}
 	}
-	if rules, err := conn.GetRules(k.handle, &nftables.Chain{Name: last.name}); err != nil || len(rules) != len(last.rules) {
-		k.applied = nil
-	}
+	k.applied = nil
+	return false
 }
 
 func (k *tableKeeper) apply(next *table) error {

@@ -1,0 +1,273 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"runtime/debug"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/rest"
+
+	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/internal/hold"
+	"berth.dev/berth/internal/host"
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/version"
+)
+
+const lockName = "agent"
+
+// Options configures an agent.
+type Options struct {
+	NodeName, StateDir, HealthAddress string
+	Config                            *rest.Config
+	APIServers                        *kube.APIServers
+	Log                               *slog.Logger
+}
+
+type agent struct {
+	Options
+	source    *source
+	reporter  *reporter
+	proxy     *proxyMonitor
+	listeners *listenerMonitor
+	gate      *gate
+	engine    *hold.Engine
+	firewall  *host.Firewall
+	store     *stateStore
+	networks  chan host.Network
+	working   atomic.Bool
+
+	// The rest belongs to loop.
+	cluster *cluster
+	seen    observations
+	retired bool
+	// busy is true if there was work since the last upkeep, and so memory to give back.
+	busy bool
+}
+
+// Run runs the agent until ctx ends. It leaves its addresses and rules in place for the next run.
+func Run(ctx context.Context, options Options) error {
+	a, err := newAgent(options)
+	if err != nil {
+		return err
+	}
+	unlock, err := host.Lock(ctx, options.StateDir, lockName)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if saved := a.store.load(); saved != nil {
+		a.cluster = saved.Cluster
+		a.proxy.verdict.Store(&saved.Proxy)
+		a.APIServers.Set(saved.Cluster.APIServers)
+	}
+
+	group, ctx := errgroup.WithContext(ctx)
+	for _, run := range []func(context.Context){a.source.run, a.reporter.run, a.proxy.run, a.listeners.run, a.loop} {
+		group.Go(func() error { run(ctx); return nil })
+	}
+	group.Go(func() error { return hold.Networks(ctx, a.Log, a.networks) })
+	group.Go(func() error { return kube.ServeHealth(ctx, a.HealthAddress, a.ready) })
+	return group.Wait()
+}
+
+// Clean removes the agent's addresses, rules and state from the node.
+func Clean(ctx context.Context, stateDir string) error {
+	unlock, err := host.Lock(ctx, stateDir, lockName)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return errors.Join(hold.Clean(host.Agent), (&stateStore{dir: stateDir}).remove())
+}
+
+func newAgent(options Options) (*agent, error) {
+	boot, err := host.BootID()
+	if err != nil {
+		return nil, err
+	}
+	source, err := newSource(options.NodeName, options.Config, options.APIServers, options.Log)
+	if err != nil {
+		return nil, err
+	}
+	return &agent{
+		Options: options, source: source,
+		reporter:  &reporter{source: source, log: options.Log},
+		proxy:     &proxyMonitor{changed: source.changed},
+		listeners: &listenerMonitor{changed: newSignal()},
+		gate:      &gate{changed: source.changed},
+		engine:    hold.New(host.Agent, options.Log),
+		firewall:  host.NewFirewall(host.Agent),
+		store:     &stateStore{dir: options.StateDir, node: options.NodeName, boot: boot, log: options.Log},
+		networks:  make(chan host.Network, 1),
+	}, nil
+}
+
+func (a *agent) ready() error {
+	switch {
+	case a.working.Load():
+		return nil
+	case a.source.nodeMissing():
+		return fmt.Errorf("the cluster has no Node named %q: give --node-name the name that kubectl get nodes shows", a.NodeName)
+	default:
+		return errors.New("waiting for the API")
+	}
+}
+
+func (a *agent) loop(ctx context.Context) {
+	defer a.gate.checks.Wait()
+	defer a.engine.Close()
+	upkeep := time.NewTicker(host.RenewEvery)
+	defer upkeep.Stop()
+	a.bridge()
+	select {
+	case <-ctx.Done():
+		return
+	case a.seen.network = <-a.networks:
+	}
+	for outdated := true; ; {
+		began := time.Now()
+		if outdated {
+			a.reconcile(ctx)
+		}
+		outdated = a.report()
+		// A burst of changes gets at most a third of a core.
+		sleep(ctx, min(2*time.Since(began), reportGap))
+		if outdated {
+			continue
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-a.source.changed:
+			outdated = true
+		case a.seen.network = <-a.networks:
+			a.engine.Recheck()
+			outdated = true
+		case <-upkeep.C:
+			outdated = a.upkeep()
+		case <-a.engine.Changed():
+		case <-a.listeners.changed:
+		}
+	}
+}
+
+// bridge keeps what an earlier run bound alive, until this one knows what is wanted.
+func (a *agent) bridge() {
+	if err := hold.Renew(host.Agent); err != nil {
+		a.Log.Warn("cannot renew the addresses that this node holds", "error", err)
+	}
+}
+
+// upkeep reports whether there is something to repair.
+func (a *agent) upkeep() bool {
+	if !a.working.Load() {
+		a.bridge()
+		if a.source.nodeMissing() {
+			a.Log.Warn(a.ready().Error())
+		}
+	}
+	if a.busy {
+		a.busy = false
+		debug.FreeOSMemory()
+	}
+	return !a.firewall.Verify() || a.seen.failures.any() || len(a.seen.view.Failures) > 0
+}
+
+// reconcile makes the node match the cluster: first the rules, then the addresses that they guard.
+func (a *agent) reconcile(ctx context.Context) {
+	if fresh := a.source.snapshot(); fresh != nil {
+		a.gate.apply(ctx, fresh)
+		a.cluster, a.busy = fresh, true
+	}
+	if a.cluster == nil {
+		return
+	}
+	a.proxy.apiService.Store(&a.cluster.APIService)
+	if a.cluster.Retire {
+		a.retire()
+		return
+	}
+	proxy := a.proxy.verdict.Load()
+	if proxy == nil {
+		return
+	}
+	a.retired, a.seen.proxy = false, *proxy
+
+	f := facts{
+		nodeName: a.NodeName, cluster: a.cluster, network: a.seen.network,
+		apiAddresses: a.apiAddresses(), forwarding: proxy.Forwarding,
+	}
+	d := decide(f)
+	var failed failures
+	if failed.filter, failed.arp = a.firewall.Apply(d.rules); failed.filter != nil {
+		f.forwarding = false
+		d = decide(f)
+	}
+	failed.engine = a.engine.Apply(f.network, d.desired)
+	failed.state = a.store.save(state{Cluster: a.cluster, Proxy: *proxy})
+	a.seen.own, a.seen.apiAddresses, a.seen.failures = d.own, f.apiAddresses, failed
+	a.working.Store(true)
+}
+
+func (a *agent) retire() {
+	if a.retired {
+		return
+	}
+	a.engine.Close()
+	a.firewall = host.NewFirewall(host.Agent)
+	a.seen.failures = failures{engine: errors.Join(hold.Clean(host.Agent), a.store.remove())}
+	if a.retired = a.seen.failures.engine == nil; a.retired {
+		a.Log.Info("cleaned the node, as uninstall asks")
+	}
+	a.working.Store(true)
+}
+
+// apiAddresses lists what berth vip holds here or was heard to hold nearby.
+func (a *agent) apiAddresses() []netip.Addr {
+	all := slices.Concat(a.seen.network.APIAddresses, a.seen.view.APIAddresses)
+	slices.SortFunc(all, netip.Addr.Compare)
+	return slices.Compact(all)
+}
+
+// report publishes what the agent sees, and says whether that outdates the last decision.
+func (a *agent) report() bool {
+	ports := a.listeners.reading.Load()
+	if !a.working.Load() || ports == nil {
+		return false
+	}
+	if a.retired {
+		a.reporter.set(v1alpha1.Report{Version: version.String(), Retired: true})
+		return false
+	}
+	a.seen.view, a.seen.ports = a.engine.View(), *ports
+	if !a.cluster.Retire && !slices.Equal(a.apiAddresses(), a.seen.apiAddresses) {
+		return true
+	}
+	report := a.seen.report()
+	a.logProblems(report.Problems)
+	a.reporter.set(report)
+	return false
+}
+
+func (a *agent) logProblems(problems []v1alpha1.Problem) {
+	var before []v1alpha1.Problem
+	if last := a.reporter.wanted.Load(); last != nil {
+		before = last.Problems
+	}
+	for _, problem := range problems {
+		if !slices.Contains(before, problem) {
+			a.Log.Warn(problem.Message, "reason", problem.Reason)
+		}
+	}
+	if len(problems) == 0 && len(before) > 0 {
+		a.Log.Info("the node's problems are gone")
+	}
+}

@@ -1,0 +1,67 @@
+package agent
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/internal/elect"
+)
+
+const (
+	gateCheckEvery = 25 * time.Millisecond
+	// gatePatience is the wait where the health check cannot be reached: twice kube-proxy's least sync period.
+	gatePatience = 2 * time.Second
+)
+
+// gate holds back the news of a node's first ready endpoint until kube-proxy
+// has its rule. Until then the node would take the address and drop its traffic.
+type gate struct {
+	changed signal
+	checks  sync.WaitGroup
+	// passed has what was last let through for each Service, or zero if it had no endpoint.
+	passed  map[string]elect.Fitness
+	pending map[string]*atomic.Bool
+}
+
+// apply lowers the backends that kube-proxy has yet to confirm.
+func (g *gate) apply(ctx context.Context, c *cluster) {
+	passed, pending := map[string]elect.Fitness{}, map[string]*atomic.Bool{}
+	localUses(c.Addresses, func(key string, use v1alpha1.ServiceUse) {
+		before, known := g.passed[key]
+		if known && before < elect.Ready && c.Backends[key] == elect.Ready {
+			confirmed := g.pending[key]
+			if confirmed == nil {
+				confirmed = g.confirm(ctx, c.Node.Address, use.HealthCheckNodePort)
+			}
+			if !confirmed.Load() {
+				pending[key], c.Backends[key] = confirmed, max(before, elect.Idle)
+			}
+		}
+		passed[key] = c.Backends[key]
+	})
+	g.passed, g.pending = passed, pending
+}
+
+func (g *gate) confirm(ctx context.Context, nodeAddress string, port int32) *atomic.Bool {
+	confirmed := new(atomic.Bool)
+	url := "http://" + net.JoinHostPort(nodeAddress, strconv.Itoa(int(port))) + "/healthz"
+	g.checks.Go(func() {
+		ctx, cancel := context.WithTimeout(ctx, gatePatience)
+		defer cancel()
+		for ctx.Err() == nil {
+			if status, _ := get(ctx, url); status == http.StatusOK {
+				break
+			}
+			sleep(ctx, gateCheckEvery)
+		}
+		confirmed.Store(true)
+		g.changed.send()
+	})
+	return confirmed
+}

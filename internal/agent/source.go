@@ -1,0 +1,258 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"log/slog"
+	"net"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
+
+	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/internal/elect"
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/model"
+)
+
+const (
+	retryEvery     = time.Second
+	requestTimeout = 10 * time.Second
+)
+
+// source follows the API.
+type source struct {
+	nodeName               string
+	servers                *kube.APIServers
+	core, discovery, berth rest.Interface
+	log                    *slog.Logger
+	changed, reportChanged signal
+
+	mu           sync.Mutex
+	addresses    mirror[*v1alpha1.Address, v1alpha1.AddressSpec]
+	nodeServices mirror[*v1alpha1.NodeService, v1alpha1.NodeServiceSpec]
+	nodes        mirror[*corev1.Node, node]
+	slices       mirror[*discoveryv1.EndpointSlice, backends]
+	reports      mirror[*v1alpha1.NodeReport, *v1alpha1.NodeReport]
+	apiService   *corev1.Service
+	// local has the backend keys that the last snapshot needed. Changes to others wake nobody.
+	local    map[string]bool
+	retiring bool
+}
+
+// backends is what one EndpointSlice offers on this node.
+type backends struct {
+	key     string
+	fitness elect.Fitness
+}
+
+func newSource(nodeName string, config *rest.Config, servers *kube.APIServers, log *slog.Logger) (*source, error) {
+	s := &source{nodeName: nodeName, servers: servers, log: log, changed: newSignal(), reportChanged: newSignal()}
+	if err := s.connect(config); err != nil {
+		return nil, fmt.Errorf("set up the API client: %w", err)
+	}
+	s.addresses.mu, s.nodeServices.mu, s.nodes.mu, s.slices.mu, s.reports.mu = &s.mu, &s.mu, &s.mu, &s.mu, &s.mu
+	s.addresses.reduce = func(a *v1alpha1.Address) (v1alpha1.AddressSpec, bool) { return reduceAddress(a.Spec), true }
+	s.addresses.changed = func(v1alpha1.AddressSpec) { s.changed.send() }
+	s.nodeServices.reduce = s.reduceNodeService
+	s.nodeServices.changed = func(v1alpha1.NodeServiceSpec) { s.changed.send() }
+	s.nodes.reduce = reduceNode
+	s.nodes.changed = func(node) { s.changed.send() }
+	s.slices.reduce = s.reduceSlice
+	s.slices.changed = func(b backends) {
+		if b.key == "" || s.local[b.key] {
+			s.changed.send()
+		}
+	}
+	s.reports.reduce = func(r *v1alpha1.NodeReport) (*v1alpha1.NodeReport, bool) { return r, true }
+	s.reports.changed = func(report *v1alpha1.NodeReport) {
+		s.reportChanged.send()
+		if report == nil || s.retiring != retires(report) || s.retiring {
+			s.changed.send()
+		}
+	}
+	return s, nil
+}
+
+func (s *source) connect(config *rest.Config) error {
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return err
+	}
+	scheme := runtime.NewScheme()
+	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, discoveryv1.AddToScheme, v1alpha1.AddToScheme)
+	if err := builder.AddToScheme(scheme); err != nil {
+		return err
+	}
+	for _, group := range []struct {
+		client           *rest.Interface
+		version          schema.GroupVersion
+		path, mediaTypes string
+	}{
+		{&s.core, corev1.SchemeGroupVersion, "/api", runtime.ContentTypeProtobuf},
+		{&s.discovery, discoveryv1.SchemeGroupVersion, "/apis", runtime.ContentTypeProtobuf},
+		{&s.berth, v1alpha1.GroupVersion, "/apis", runtime.ContentTypeJSON},
+	} {
+		c := rest.CopyConfig(config)
+		c.GroupVersion, c.APIPath, c.ContentType = &group.version, group.path, group.mediaTypes
+		c.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+		if *group.client, err = rest.RESTClientForConfigAndClient(c, httpClient); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// run follows the API until ctx ends, through any outage.
+func (s *source) run(ctx context.Context) {
+	own := metav1.ListOptions{FieldSelector: "metadata.name=" + s.nodeName}
+	routed := metav1.ListOptions{LabelSelector: "!" + corev1.IsHeadlessService}
+	var running sync.WaitGroup
+	running.Go(func() { follow(ctx, s.berth, "addresses", metav1.ListOptions{}, &v1alpha1.Address{}, &s.addresses) })
+	running.Go(func() {
+		follow(ctx, s.berth, "nodeservices", metav1.ListOptions{}, &v1alpha1.NodeService{}, &s.nodeServices)
+	})
+	running.Go(func() { follow(ctx, s.berth, "nodereports", own, &v1alpha1.NodeReport{}, &s.reports) })
+	running.Go(func() { follow(ctx, s.core, "nodes", own, &corev1.Node{}, &s.nodes) })
+	running.Go(func() { follow(ctx, s.discovery, "endpointslices", routed, &discoveryv1.EndpointSlice{}, &s.slices) })
+	s.getAPIService(ctx)
+	running.Wait()
+}
+
+func follow(ctx context.Context, client rest.Interface, resource string, only metav1.ListOptions, kind runtime.Object, store cache.ReflectorStore) {
+	listWatch := cache.NewFilteredListWatchFromClient(client, resource, metav1.NamespaceAll, func(options *metav1.ListOptions) {
+		options.FieldSelector, options.LabelSelector = only.FieldSelector, only.LabelSelector
+	})
+	// The default waits up to a minute after an outage.
+	backoff := wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 5, Cap: 2 * time.Second}
+	cache.NewReflectorWithOptions(listWatch, kind, store, cache.ReflectorOptions{Name: resource, Backoff: &backoff}).RunWithContext(ctx)
+}
+
+func (s *source) getAPIService(ctx context.Context) {
+	for attempt := 0; ctx.Err() == nil; attempt++ {
+		service := &corev1.Service{}
+		err := s.core.Get().Namespace(metav1.NamespaceDefault).Resource("services").Name("kubernetes").
+			Timeout(requestTimeout).Do(ctx).Into(service)
+		if err == nil {
+			s.mu.Lock()
+			s.apiService = service
+			s.mu.Unlock()
+			s.changed.send()
+			return
+		}
+		if attempt == 0 && ctx.Err() == nil {
+			s.log.Warn("cannot reach the API yet; trying again", "error", err)
+		}
+		sleep(ctx, retryEvery)
+	}
+}
+
+// snapshot returns nil until everything has been read once, and while the Node does not exist.
+func (s *source) snapshot() *cluster {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.apiService == nil || !s.addresses.synced || !s.nodeServices.synced || !s.slices.synced || !s.reports.synced {
+		return nil
+	}
+	own, registered := s.nodes.items[s.nodeName]
+	if !registered {
+		return nil
+	}
+	s.retiring = retires(s.reports.items[s.nodeName])
+	c := &cluster{
+		Group: crc32.ChecksumIEEE([]byte(s.apiService.UID)), APIServers: s.servers.List(),
+		Node: own, Addresses: s.addresses.sorted(), NodeServices: s.nodeServices.sorted(),
+		Backends: map[string]elect.Fitness{}, Retire: s.retiring,
+	}
+	if spec := s.apiService.Spec; len(spec.Ports) > 0 {
+		c.APIService = net.JoinHostPort(spec.ClusterIP, strconv.Itoa(int(spec.Ports[0].Port)))
+	}
+	s.local = map[string]bool{}
+	localUses(c.Addresses, func(key string, _ v1alpha1.ServiceUse) { s.local[key] = true })
+	if len(s.local) > 0 {
+		for _, b := range s.slices.items {
+			if s.local[b.key] {
+				c.Backends[b.key] = max(c.Backends[b.key], b.fitness)
+			}
+		}
+	}
+	return c
+}
+
+// nodeMissing reports that the API has no Node of this name.
+func (s *source) nodeMissing() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.nodes.synced && len(s.nodes.items) == 0
+}
+
+func retires(report *v1alpha1.NodeReport) bool {
+	return report != nil && metav1.HasAnnotation(report.ObjectMeta, model.AnnotationRetire)
+}
+
+// reduceAddress drops what only the controller uses.
+func reduceAddress(spec v1alpha1.AddressSpec) v1alpha1.AddressSpec {
+	spec.Pool, spec.Published, spec.ShareKey = "", false, ""
+	for i := range spec.Services {
+		spec.Services[i].UID = ""
+	}
+	return spec
+}
+
+func (s *source) reduceNodeService(service *v1alpha1.NodeService) (v1alpha1.NodeServiceSpec, bool) {
+	spec := service.Spec
+	spec.Addresses = slices.Clone(slices.DeleteFunc(spec.Addresses, func(a v1alpha1.NodeAddress) bool { return a.Node != s.nodeName }))
+	return spec, len(spec.Addresses) > 0
+}
+
+func reduceNode(object *corev1.Node) (node, bool) {
+	n := node{UID: string(object.UID), Labels: object.Labels}
+	internal := func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP }
+	if i := slices.IndexFunc(object.Status.Addresses, internal); i >= 0 {
+		n.Address = object.Status.Addresses[i].Address
+	}
+	return n, true
+}
+
+// reduceSlice keeps a slice only if some node serves from it.
+func (s *source) reduceSlice(slice *discoveryv1.EndpointSlice) (backends, bool) {
+	if len(kube.APIEndpoints(slice)) > 0 {
+		s.servers.Update(slice)
+		s.changed.send()
+	}
+	b := backends{key: backendKey(slice.Namespace, slice.Labels[discoveryv1.LabelServiceName], slice.AddressType == discoveryv1.AddressTypeIPv6)}
+	for _, endpoint := range slice.Endpoints {
+		fitness := elect.Ready
+		if conditions := endpoint.Conditions; !ptr.Deref(conditions.Ready, true) {
+			if !ptr.Deref(conditions.Serving, true) || !ptr.Deref(conditions.Terminating, false) {
+				continue
+			}
+			fitness = elect.Draining
+		}
+		if ptr.Deref(endpoint.NodeName, "") != s.nodeName {
+			fitness = elect.Idle
+		}
+		b.fitness = max(b.fitness, fitness)
+	}
+	return b, b.fitness != 0
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}

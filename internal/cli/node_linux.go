@@ -1,0 +1,26 @@
+package cli
+
+import (
+	"context"
+	"log/slog"
+
+	"k8s.io/klog/v2"
+
+	"berth.dev/berth/internal/agent"
+	"berth.dev/berth/internal/kube"
+)
+
+func runAgent(ctx context.Context, flags agentFlags, log *slog.Logger) error {
+	if flags.clean {
+		return agent.Clean(ctx, flags.stateDir)
+	}
+	config, servers, err := kube.Connect(flags.kubeconfig, flags.apiServers)
+	if err != nil {
+		return err
+	}
+	klog.SetSlogLogger(log)
+	return agent.Run(ctx, agent.Options{
+		NodeName: flags.nodeName, StateDir: flags.stateDir, HealthAddress: flags.healthAddress,
+		Config: config, APIServers: servers, Log: log,
+	})
+}
