@@ -135,6 +135,9 @@ func (s *source) run(ctx context.Context) {
 func follow(ctx context.Context, client rest.Interface, resource string, only metav1.ListOptions, kind runtime.Object, store cache.ReflectorStore) {
 	listWatch := cache.NewFilteredListWatchFromClient(client, resource, metav1.NamespaceAll, func(options *metav1.ListOptions) {
 		options.FieldSelector, options.LabelSelector = only.FieldSelector, only.LabelSelector
+		if options.ResourceVersion == "0" {
+			options.ResourceVersion = "" // a lagging server's list would drop the newer addresses
+		}
 	})
 	// The default waits up to a minute after an outage.
 	backoff := wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 5, Cap: 2 * time.Second}

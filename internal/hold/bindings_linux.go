@@ -94,7 +94,9 @@ func (b *bindings) restore() {
 	}
 }
 
-func (b *bindings) list() []netip.Addr { return slices.SortedFunc(maps.Keys(b.bound), netip.Addr.Compare) }
+func (b *bindings) list() []netip.Addr {
+	return slices.SortedFunc(maps.Keys(b.bound), netip.Addr.Compare)
+}
 
 func (b *bindings) logChange(message string, addrs []netip.Addr) {
 	const shown = 8

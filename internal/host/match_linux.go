@@ -67,7 +67,9 @@ func (f family) loadDestination() []expr.Any {
 	}
 }
 
-func (f family) destinationIn(s *set) []expr.Any { return append(f.loadDestination(), lookup(s, false)) }
+func (f family) destinationIn(s *set) []expr.Any {
+	return append(f.loadDestination(), lookup(s, false))
+}
 
 func (f family) destinationPortIn(s *set) []expr.Any {
 	return append(f.loadDestination(),

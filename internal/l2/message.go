@@ -121,7 +121,9 @@ func (r *reader) take(n int) []byte {
 
 func (r *reader) byte() byte { return r.take(1)[0] }
 
-func (r *reader) millis() time.Duration { return time.Duration(be.Uint16(r.take(2))) * time.Millisecond }
+func (r *reader) millis() time.Duration {
+	return time.Duration(be.Uint16(r.take(2))) * time.Millisecond
+}
 
 func (r *reader) sender() elect.Sender {
 	return elect.Sender{Group: be.Uint32(r.take(4)), ID: be.Uint64(r.take(8))}
