@@ -6,6 +6,10 @@ const (
 	Namespace      = "berth-system"
 	Class          = "berth.dev/berth"
 	ConditionReady = "berth.dev/Ready"
+	// FieldManager is the name under which the controller writes.
+	FieldManager = "berth"
+	// FinalizerCloud marks a Service that has cloud resources.
+	FinalizerCloud = "berth.dev/cloud"
 
 	AnnotationMethod    = "berth.dev/method"
 	AnnotationPool      = "berth.dev/pool"
@@ -14,6 +18,10 @@ const (
 
 	// AnnotationExternalAddress, on a Node, gives the addresses that clients use.
 	AnnotationExternalAddress = "berth.dev/external-address"
+	// AnnotationAllowPorts, on a Node, lets Services take ports that the host uses.
+	AnnotationAllowPorts = "berth.dev/allow-ports"
+	// AnnotationFence, on an Address, holds Record.Fence.
+	AnnotationFence = "berth.dev/fence"
 	// AnnotationRetire, on a NodeReport, tells the agent to clean its node.
 	AnnotationRetire = "berth.dev/retire"
 

@@ -32,18 +32,17 @@ type Reason string
 const (
 	ReasonServing Reason = "Serving"
 	// ReasonAllocated is for an address that something else announces.
-	ReasonAllocated            Reason = "Allocated"
-	ReasonUnknownAnnotation    Reason = "UnknownAnnotation"
-	ReasonOutsidePool          Reason = "OutsidePool"
-	ReasonFamilyMissing        Reason = "FamilyMissing"
-	ReasonExcludedNodesUsed    Reason = "ExcludedNodesUsed"
-	ReasonSomeNodesSkipped     Reason = "SomeNodesSkipped"
-	ReasonAsymmetricRoute      Reason = "AsymmetricRoute"
-	ReasonAddressOnNode        Reason = "AddressOnNode"
-	ReasonStrictARPOff         Reason = "StrictARPOff"
-	ReasonWirelessLink         Reason = "WirelessLink"
-	ReasonNodeProblem          Reason = "NodeProblem"
-	ReasonSourceRangesBypassed Reason = "SourceRangesBypassed"
+	ReasonAllocated         Reason = "Allocated"
+	ReasonUnknownAnnotation Reason = "UnknownAnnotation"
+	ReasonOutsidePool       Reason = "OutsidePool"
+	ReasonFamilyMissing     Reason = "FamilyMissing"
+	ReasonExcludedNodesUsed Reason = "ExcludedNodesUsed"
+	ReasonSomeNodesSkipped  Reason = "SomeNodesSkipped"
+	ReasonAsymmetricRoute   Reason = "AsymmetricRoute"
+	ReasonAddressOnNode     Reason = "AddressOnNode"
+	ReasonStrictARPOff      Reason = "StrictARPOff"
+	ReasonWirelessLink      Reason = "WirelessLink"
+	ReasonNodeProblem       Reason = "NodeProblem"
 )
 
 // Reasons of a Service that is pending, has not got what it asks for, or does not answer.
@@ -58,6 +57,7 @@ const (
 	ReasonCannotShare      Reason = "CannotShare"
 	ReasonPortInUse        Reason = "PortInUse"
 	ReasonNoCloud          Reason = "NoCloud"
+	ReasonProvisioning     Reason = "Provisioning"
 	ReasonUnsupported      Reason = "Unsupported"
 	ReasonNoAgent          Reason = "NoAgent"
 	ReasonNoEligibleNode   Reason = "NoEligibleNode"

@@ -1,0 +1,159 @@
+package kube
+
+import (
+	"bytes"
+	"cmp"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"berth.dev/berth/internal/ipam"
+	"berth.dev/berth/internal/model"
+)
+
+// KeyOf names an object.
+func KeyOf(object metav1.Object) model.Key {
+	return model.Key{Namespace: object.GetNamespace(), Name: object.GetName()}
+}
+
+// ServiceFromAPI reads a Service. Of one that is no LoadBalancer it keeps only what can clash.
+func ServiceFromAPI(in *corev1.Service) *model.Service {
+	out := &model.Service{
+		Key: KeyOf(in), UID: string(in.UID), Version: in.ResourceVersion, Generation: in.Generation,
+		Created: in.CreationTimestamp.Time, Finalizers: in.Finalizers,
+		ExternalIPs: parsed(in.Spec.ExternalIPs, ipam.ParseAddr),
+		Ports: mapped(in.Spec.Ports, func(port corev1.ServicePort) model.ServicePort {
+			return model.ServicePort{Port: portOf(port.Protocol, port.Port), NodePort: port.NodePort}
+		}),
+	}
+	if condition := meta.FindStatusCondition(in.Status.Conditions, model.ConditionReady); condition != nil {
+		out.Condition, out.ConditionSince = conditionFromAPI(condition), condition.LastTransitionTime.Time
+	}
+	if in.Spec.Type != corev1.ServiceTypeLoadBalancer {
+		return out
+	}
+	out.LoadBalancer, out.Class = true, ptr.Deref(in.Spec.LoadBalancerClass, "")
+	out.Labels, out.Selector, out.Annotations = in.Labels, in.Spec.Selector, map[string]string{}
+	for key, value := range in.Annotations {
+		if key != corev1.LastAppliedConfigAnnotation {
+			out.Annotations[key] = value
+		}
+	}
+	out.Families = mapped(in.Spec.IPFamilies, func(family corev1.IPFamily) model.Family { return model.Family(family) })
+	if len(out.Families) == 0 {
+		out.Families = []model.Family{model.IPv4}
+	}
+	out.PreferDualStack = ptr.Deref(in.Spec.IPFamilyPolicy, "") == corev1.IPFamilyPolicyPreferDualStack
+	out.Local = in.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
+	out.HealthCheckNodePort = in.Spec.HealthCheckNodePort
+	out.LoadBalancerIP, out.SourceRanges = in.Spec.LoadBalancerIP, in.Spec.LoadBalancerSourceRanges
+	out.Ingress, out.IngressWriter = mapped(in.Status.LoadBalancer.Ingress, ingressFromAPI), ingressWriter(in.ManagedFields)
+	return out
+}
+
+func portOf(protocol corev1.Protocol, number int32) model.Port {
+	return model.Port{Protocol: string(cmp.Or(protocol, corev1.ProtocolTCP)), Number: number}
+}
+
+func conditionFromAPI(in *metav1.Condition) model.Condition {
+	return model.Condition{Ready: in.Status == metav1.ConditionTrue, Reason: model.Reason(in.Reason), Message: in.Message}
+}
+
+func ingressFromAPI(in corev1.LoadBalancerIngress) model.Ingress {
+	addr, _ := ipam.ParseAddr(in.IP) // an entry may have only a host name
+	return model.Ingress{Addr: addr, Hostname: in.Hostname, Proxy: ptr.Deref(in.IPMode, "") == corev1.LoadBalancerIPModeProxy}
+}
+
+// ingressWriter finds the list's owner. The list is atomic, so whoever changed it last owns it alone.
+func ingressWriter(entries []metav1.ManagedFieldsEntry) string {
+	for _, entry := range entries {
+		if entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:ingress":`)) {
+			return entry.Manager
+		}
+	}
+	return ""
+}
+
+// NodeFromAPI reads a Node.
+func NodeFromAPI(in *corev1.Node) *model.Node {
+	out := &model.Node{
+		Name: in.Name, Labels: in.Labels,
+		ExternalAddress: in.Annotations[model.AnnotationExternalAddress], AllowPorts: in.Annotations[model.AnnotationAllowPorts],
+	}
+	for _, condition := range in.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			out.Ready = condition.Status == corev1.ConditionTrue && in.DeletionTimestamp == nil
+			out.Lost = condition.Status == corev1.ConditionUnknown
+		}
+	}
+	for _, address := range in.Status.Addresses {
+		addr, err := ipam.ParseAddr(address.Address)
+		if err == nil && address.Type == corev1.NodeInternalIP {
+			out.Internal = append(out.Internal, addr)
+		} else if err == nil && address.Type == corev1.NodeExternalIP {
+			out.External = append(out.External, addr)
+		}
+	}
+	return out
+}
+
+// NamespaceFromAPI reads a Namespace.
+func NamespaceFromAPI(in *corev1.Namespace) *model.NamespaceLabels {
+	return &model.NamespaceLabels{Name: in.Name, Labels: in.Labels}
+}
+
+// PodFromAPI reads a pod's claim on its node's ports, or returns nil if it has none.
+func PodFromAPI(in *corev1.Pod) *model.Pod {
+	if in.Spec.NodeName == "" || in.Status.Phase == corev1.PodSucceeded || in.Status.Phase == corev1.PodFailed {
+		return nil
+	}
+	var ports []model.Listener
+	for _, container := range slices.Concat(in.Spec.InitContainers, in.Spec.Containers) {
+		for _, port := range container.Ports {
+			if port.HostPort != 0 {
+				ports = append(ports, model.Listener{Port: portOf(port.Protocol, port.HostPort), Addr: boundTo(port.HostIP)})
+			}
+		}
+	}
+	if len(ports) == 0 {
+		return nil
+	}
+	return &model.Pod{Key: KeyOf(in), Node: in.Spec.NodeName, Labels: in.Labels, HostPorts: ports}
+}
+
+// boundTo is a listener's address, or zero if it takes every one.
+func boundTo(text string) netip.Addr {
+	if addr, err := ipam.ParseAddr(text); err == nil && !addr.IsUnspecified() {
+		return addr
+	}
+	return netip.Addr{}
+}
+
+// EndpointsFromAPI reads an EndpointSlice, or returns nil if it is no Service's.
+func EndpointsFromAPI(in *discoveryv1.EndpointSlice) *model.Endpoints {
+	out := &model.Endpoints{
+		Slice: KeyOf(in), Service: in.Labels[discoveryv1.LabelServiceName], Family: model.Family(in.AddressType),
+		APIServers: parsed(APIEndpoints(in), netip.ParseAddrPort),
+	}
+	if out.Service == "" {
+		return nil
+	}
+	for _, endpoint := range in.Endpoints {
+		switch state := endpoint.Conditions; {
+		case endpoint.NodeName == nil:
+		case ptr.Deref(state.Ready, true):
+			out.Ready = append(out.Ready, *endpoint.NodeName)
+		case ptr.Deref(state.Serving, true) && ptr.Deref(state.Terminating, false):
+			out.Terminating = append(out.Terminating, *endpoint.NodeName)
+		}
+	}
+	slices.Sort(out.Ready)
+	slices.Sort(out.Terminating)
+	out.Ready, out.Terminating = slices.Compact(out.Ready), slices.Compact(out.Terminating)
+	return out
+}

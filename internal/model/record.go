@@ -1,0 +1,64 @@
+package model
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// Record is an Address object: the lock on a pool address.
+type Record struct {
+	Addr    netip.Addr
+	Version string // empty until it is created
+	Created time.Time
+	// Restored is true for a record from a backup that berth has not yet written.
+	Restored bool
+	// Fence changes before the address enters a status, so that a release
+	// decided before then fails.
+	Fence string
+
+	Pool string
+	Placement
+	Published            bool
+	APIServer            bool
+	NeverOnExcludedNodes bool
+	ShareKey             string
+	Uses                 []Use
+}
+
+// UseIndex is the place of a Service among the record's uses, or -1.
+func (r *Record) UseIndex(key Key) int {
+	return slices.IndexFunc(r.Uses, func(use Use) bool { return use.Key == key })
+}
+
+// Use is one Service's use of an address.
+type Use struct {
+	Key
+	UID                 string
+	Ports               []ServicePort
+	Local               bool
+	HealthCheckNodePort int32
+	SourceRanges        []string
+}
+
+// HasPort reports whether ports declare port.
+func HasPort(ports []ServicePort, port Port) bool {
+	return slices.ContainsFunc(ports, func(declared ServicePort) bool { return declared.Port == port })
+}
+
+// NodeService records that a Service is served on the nodes' addresses.
+type NodeService struct {
+	Use
+	Version   string // empty until it is created
+	Created   time.Time
+	Restored  bool
+	Forward   bool
+	Addresses []NodeAddress
+}
+
+// NodeAddress is the address that clients use to reach a node.
+type NodeAddress struct {
+	Node    string
+	Addr    netip.Addr
+	Private netip.Addr // set when Addr is NATed to it
+}

@@ -1,0 +1,235 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math/big"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+
+	"berth.dev/berth/internal/ipam"
+	"berth.dev/berth/internal/model"
+)
+
+const (
+	// squatterOwner begins the owner of a skipped address that a machine answered for.
+	squatterOwner = "the machine at "
+	maxSkipped    = 256
+)
+
+// pool is a Pool, read and judged.
+type pool struct {
+	*model.Pool
+	space ipam.Space
+	// fault is nil if the Pool can be used.
+	fault *finding
+}
+
+// SetPool notes a Pool.
+func (c *Cluster) SetPool(name string, value *model.Pool) []Topic {
+	old := put(c.pools, name, value)
+	if old == nil && value != nil {
+		for _, skipped := range value.Status.Skipped {
+			if mac, ok := strings.CutPrefix(skipped.Owner, squatterOwner); ok {
+				c.squatters[skipped.Addr] = mac
+			}
+		}
+	}
+	if old != nil && value != nil && accepted(old) == accepted(value) && reflect.DeepEqual(spec(*old), spec(*value)) {
+		return []Topic{TopicPoolStatus}
+	}
+	c.poolsCache = nil
+	return []Topic{topicPools, TopicPoolStatus}
+}
+
+func spec(p model.Pool) model.Pool {
+	p.Version, p.Status = "", model.PoolStatus{}
+	return p
+}
+
+// accepted reports whether the Pool, as it is now, has been found to overlap no other.
+func accepted(p *model.Pool) bool {
+	reason := p.Status.Condition.Reason
+	return p.Status.Generation == p.Generation && reason != "" &&
+		reason != model.ReasonPoolsOverlap && reason != model.ReasonInvalidPool && reason != model.ReasonUnsupported
+}
+
+// orderedPools lists the Pools in the order in which a Service tries them.
+func (c *Cluster) orderedPools() []*pool {
+	if c.poolsCache != nil || len(c.pools) == 0 {
+		return c.poolsCache
+	}
+	// Of two that overlap, the one made or edited later is at fault.
+	bySeniority := slices.SortedFunc(maps.Values(c.pools), func(a, b *model.Pool) int {
+		return cmp.Or(trueFirst(accepted(a), accepted(b)), a.Created.Compare(b.Created), cmp.Compare(a.Name, b.Name))
+	})
+	var pools []*pool
+	for _, value := range bySeniority {
+		pools = append(pools, judge(value, pools))
+	}
+	slices.SortFunc(pools, func(a, b *pool) int {
+		return cmp.Or(cmp.Compare(b.Priority, a.Priority), trueFirst(a.restricted(), b.restricted()), cmp.Compare(a.Name, b.Name))
+	})
+	c.poolsCache = pools
+	return pools
+}
+
+func trueFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return -1
+	default:
+		return 1
+	}
+}
+
+func judge(value *model.Pool, seniors []*pool) *pool {
+	space, err := ipam.NewSpace(value.Addresses, value.SkipEdgeAddresses)
+	p := &pool{Pool: value, space: space}
+	mistakes := slices.Concat(
+		selectorMistakes("namespaceSelectors", p.NamespaceSelectors),
+		selectorMistakes("serviceSelectors", p.ServiceSelectors),
+		selectorMistakes("nodeSelectors", p.NodeSelectors),
+	)
+	if err != nil {
+		mistakes = slices.Insert(mistakes, 0, err.Error())
+	}
+	switch {
+	case len(mistakes) > 0:
+		p.fault = failure(model.ReasonInvalidPool, "Pool %s is invalid: %s.", p.Name, strings.Join(mistakes, "; "))
+	case p.BGP:
+		p.fault = failure(model.ReasonUnsupported, "Pool %s asks for BGP, which this release of berth does not speak: set spec.announce to [l2], or to [none] if something else routes the addresses.", p.Name)
+	default:
+		p.fault = p.overlap(seniors)
+	}
+	return p
+}
+
+func (p *pool) overlap(seniors []*pool) *finding {
+	for _, senior := range seniors {
+		if shared, ok := p.space.Overlap(senior.space); ok && senior.fault == nil {
+			return failure(model.ReasonPoolsOverlap, "Pool %s overlaps Pool %s at %s: take those addresses out of one of them.", p.Name, senior.Name, ipam.FormatRange(shared))
+		}
+	}
+	return nil
+}
+
+func selectorMistakes(field string, selectors model.Selectors) (mistakes []string) {
+	for i, selector := range selectors {
+		for _, e := range selector.Expressions {
+			if !e.Valid() {
+				mistakes = append(mistakes, fmt.Sprintf("spec.%s[%d]: operator %q with %d values: write In or NotIn with values, or Exists or DoesNotExist with none", field, i, e.Operator, len(e.Values)))
+			}
+		}
+	}
+	return mistakes
+}
+
+func (p *pool) restricted() bool {
+	return len(p.Namespaces)+len(p.NamespaceSelectors)+len(p.ServiceSelectors) > 0
+}
+
+// closedTo says why a Service may not use a Pool, or is nil.
+func (c *Cluster) closedTo(p *pool, svc *service) *finding {
+	labels, known := c.namespaces[svc.Namespace]
+	open := len(p.Namespaces)+len(p.NamespaceSelectors) == 0 || slices.Contains(p.Namespaces, svc.Namespace) ||
+		(known && len(p.NamespaceSelectors) > 0 && p.NamespaceSelectors.Match(labels))
+	switch {
+	case !open:
+		return failure(model.ReasonPoolNotAllowed, "Pool %s is not open to namespace %s: add it to the Pool's spec.namespaces, or use another Pool.", p.Name, svc.Namespace)
+	case !p.ServiceSelectors.Match(svc.Labels):
+		return failure(model.ReasonPoolNotAllowed, "Pool %s is not open to this Service: label it to match the Pool's spec.serviceSelectors, or use another Pool.", p.Name)
+	default:
+		return nil
+	}
+}
+
+func (c *Cluster) poolNamed(name string) *pool {
+	pools := c.orderedPools()
+	if i := slices.IndexFunc(pools, func(p *pool) bool { return p.Name == name }); i >= 0 {
+		return pools[i]
+	}
+	return nil
+}
+
+// poolOf finds the Pool that has addr, a faulty one only if no other does.
+func (c *Cluster) poolOf(addr netip.Addr) (found *pool) {
+	for _, p := range c.orderedPools() {
+		if p.space.Contains(addr) && (found == nil || p.fault == nil) {
+			found = p
+		}
+	}
+	return found
+}
+
+// PoolUse is a Pool, and the status that it should have.
+type PoolUse struct {
+	Pool   *model.Pool
+	Status model.PoolStatus
+}
+
+// Pools gives each Pool's use and health, in the order in which Services try them.
+func (c *Cluster) Pools() []PoolUse {
+	var uses []PoolUse
+	for _, p := range c.orderedPools() {
+		uses = append(uses, PoolUse{c.pools[p.Name], c.poolStatus(p)})
+	}
+	return uses
+}
+
+func (c *Cluster) poolStatus(p *pool) model.PoolStatus {
+	status := model.PoolStatus{Generation: p.Generation, Free: "0"}
+	for addr, record := range c.records {
+		if p.space.Contains(addr) && (p.fault == nil || record.Pool == p.Name) {
+			status.Used++
+		}
+	}
+	if p.fault != nil {
+		status.Condition = p.fault.Condition
+		return status
+	}
+	skipped := c.skippedIn(p)
+	free := p.space.Size()
+	free.Sub(free, big.NewInt(status.Used+int64(len(skipped))))
+	status.Free, status.Skipped = free.String(), skipped[:min(len(skipped), maxSkipped)]
+	status.Condition = c.poolCondition(p, free.Sign() > 0).Condition
+	return status
+}
+
+func (c *Cluster) skippedIn(p *pool) (skipped []model.Skipped) {
+	owners := map[netip.Addr]string{}
+	for addr, mac := range c.squatters {
+		owners[addr] = squatterOwner + mac
+	}
+	for addr, users := range c.shownBy {
+		if c.records[addr] == nil && p.space.Contains(addr) {
+			owners[addr] = "Service " + sortedKeys(users)[0].String()
+		}
+	}
+	maps.Copy(owners, c.network().owners)
+	for _, addr := range sortedAddrs(owners) {
+		if c.records[addr] == nil && p.space.Contains(addr) {
+			skipped = append(skipped, model.Skipped{Addr: addr, Owner: owners[addr]})
+		}
+	}
+	return skipped
+}
+
+func (c *Cluster) poolCondition(p *pool, hasFree bool) *finding {
+	if p.L2 {
+		for _, r := range p.space.Ranges() {
+			if _, fault := c.carriers(&model.Record{Addr: r.From(), Pool: p.Name, Placement: p.Placement}); fault != nil {
+				return fault
+			}
+		}
+	}
+	if !hasFree {
+		return note(model.ReasonPoolExhausted, "Pool %s has no free address: add some to spec.addresses before more Services need one.", p.Name)
+	}
+	return note(model.ReasonAvailable, "Pool %s has free addresses.", p.Name)
+}
