@@ -26,10 +26,10 @@
 //
 // Run it with
 //
-//	go test -tags e2e -count=1 -v -timeout 0 ./e2e/NAME -run TestFailover -args -test.timeout=2m
+//	make e2e PKG=./e2e/NAME RUN=TestFailover TIMEOUT=2m
 //
-// One lab runs at a time on a machine. A limit after -args starts once it is this lab's turn; a plain
-// -timeout does too, but the go command then kills a test that has waited a minute beyond it.
+// One lab runs at a time on a machine, and that limit starts once it is this lab's turn. So does the one
+// of `go test -tags e2e -timeout`, but the go command kills a test that has waited a minute beyond it.
 //
 // Whatever a call makes or breaks is undone when its t ends: objects are deleted, processes
 // killed, faults healed, and what was stopped or powered off runs again. Logs stay in bin/logs.

@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -40,6 +41,8 @@ const (
 	lockFile = "/tmp/berth-lab.lock"
 	// envRepository marks the process that runs inside the namespaces.
 	envRepository = "BERTH_LAB_REPOSITORY"
+	// envPrepared marks the process that sudo starts.
+	envPrepared = "BERTH_LAB_PREPARED"
 )
 
 // Main is a TestMain: it enters the lab, calls prepare (which may be nil), runs the tests and exits.
@@ -78,10 +81,49 @@ func Enter(tier Tier) {
 func repository() string { return os.Getenv(envRepository) }
 
 func launch(tier Tier) (int, error) {
+	// Through sudo, all is prepared: root must not write to the user's caches.
+	found := setup.Found{Repository: os.Getenv(envPrepared), Path: os.Getenv("PATH")}
+	if found.Repository != "" {
+		defer giveBack(logDirIn(found.Repository))
+		return launchIn(tier, found)
+	}
 	found, err := setup.Prepare(tier)
 	if err != nil {
 		return 0, err
 	}
+	if err := os.MkdirAll(logDirIn(found.Repository), 0o755); err != nil {
+		return 0, err
+	}
+	if found.NeedsRoot != "" {
+		return sudo(found)
+	}
+	return launchIn(tier, found)
+}
+
+func sudo(found setup.Found) (int, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return 0, err
+	}
+	if !setup.MaySudo(fmt.Sprintf("Run %s with sudo? It is needed because %s.", filepath.Base(self), found.NeedsRoot)) {
+		return 0, fmt.Errorf("%s: run this as root, or allow sudo with BERTH_LAB_SUDO=yes", found.NeedsRoot)
+	}
+	args := []string{"env", envPrepared + "=" + found.Repository, "PATH=" + found.Path}
+	for _, variable := range os.Environ() {
+		if strings.HasPrefix(variable, "BERTH_") {
+			args = append(args, variable)
+		}
+	}
+	return supervise(exec.Command("sudo", slices.Concat(args, []string{self}, os.Args[1:])...))
+}
+
+// giveBack lets the user who ran sudo read and delete what root wrote in dir.
+func giveBack(dir string) {
+	// A failure leaves logs that only root can delete, and is no reason to fail a test.
+	_ = exec.Command("chown", "-R", "--no-dereference", os.Getenv("SUDO_UID")+":"+os.Getenv("SUDO_GID"), dir).Run()
+}
+
+func launchIn(tier Tier, found setup.Found) (int, error) {
 	lock, err := setup.Lock(lockFile, "another lab is running on this machine; waiting for it")
 	if err != nil {
 		return 0, err
@@ -95,7 +137,6 @@ func launch(tier Tier) (int, error) {
 	}
 	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
 	cmd.Args[0] = os.Args[0]
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	cmd.Env = append(os.Environ(), envRepository+"="+found.Repository, "PATH="+binDir+":"+found.Path, "NO_PROXY=*", "no_proxy=*")
 	cmd.SysProcAttr = setup.Namespaces()
 	if tier == Light {
@@ -111,10 +152,11 @@ func launch(tier Tier) (int, error) {
 
 // supervise passes signals on and outlives cmd, so that the lock is held until the lab is gone.
 func supervise(cmd *exec.Cmd) (int, error) {
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
 	if err := cmd.Start(); err != nil {
-		return 0, fmt.Errorf("create the lab's namespaces: %w", err)
+		return 0, fmt.Errorf("start the lab: %w", err)
 	}
 	go func() {
 		for s := range signals {
@@ -153,8 +195,10 @@ func furnish() error {
 	return copyFile(setup.Built(repository(), "berth"), Berth)
 }
 
-func logDir() string {
-	return filepath.Join(repository(), "bin", "logs", strings.TrimSuffix(filepath.Base(os.Args[0]), ".test"))
+func logDir() string { return logDirIn(repository()) }
+
+func logDirIn(repository string) string {
+	return filepath.Join(repository, "bin", "logs", strings.TrimSuffix(filepath.Base(os.Args[0]), ".test"))
 }
 
 func copyFile(from, to string) error {

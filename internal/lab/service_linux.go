@@ -60,7 +60,7 @@ func (c *Cluster) Deploy(t T, name string, edit func(*corev1.Service), nodes ...
 	if edit != nil {
 		edit(object)
 	}
-	s := &Service{Name: object.Name, Namespace: object.Namespace, cluster: c}
+	s := c.Service(object.Namespace, object.Name)
 	for _, n := range nodes {
 		s.Pods = append(s.Pods, n.AddPod(t, s.Namespace, name))
 	}
@@ -74,6 +74,11 @@ func (c *Cluster) Deploy(t T, name string, edit func(*corev1.Service), nodes ...
 		}
 	})
 	return s
+}
+
+// Service returns a Service that something else has created.
+func (c *Cluster) Service(inNamespace, name string) *Service {
+	return &Service{Name: name, Namespace: inNamespace, cluster: c}
 }
 
 func (s *Service) object() *corev1.Service {

@@ -29,6 +29,8 @@ type Found struct {
 	Repository string
 	// Path is a value for PATH that has every program of the tier.
 	Path string
+	// NeedsRoot, unless empty, says why the lab must start through sudo.
+	NeedsRoot string
 }
 
 // Prepare provides all that a tier runs. What can fail fast comes before the long builds.
@@ -45,14 +47,18 @@ func Prepare(tier Tier) (Found, error) {
 	if err != nil {
 		return Found{}, err
 	}
-	if err := checkNamespaces(tier); err != nil {
+	needsRoot, err := whyRoot(tier)
+	if err != nil {
 		return Found{}, err
+	}
+	if needsRoot != "" && !inPath("sudo") {
+		return Found{}, fmt.Errorf("%s, and there is no sudo: run this as root", needsRoot)
 	}
 	programs, err := install(tier, repository, cache)
 	if err != nil {
 		return Found{}, err
 	}
-	return Found{Repository: repository, Path: programs + ":" + os.Getenv("PATH")}, build(repository)
+	return Found{Repository: repository, Path: programs + ":" + os.Getenv("PATH"), NeedsRoot: needsRoot}, build(repository)
 }
 
 func install(tier Tier, repository, cache string) (string, error) {
@@ -85,7 +91,10 @@ func build(repository string) error {
 		return err
 	}
 	defer lock.Close()
-	return goBuild(repository, "-o", dir+"/", "./cmd/berth", "./internal/lab/web/labweb")
+	if !exists(Built(repository, "berth")) {
+		say("building berth; the first build takes a few minutes")
+	}
+	return goBuild(repository, "-o", dir+"/", "./cmd/berth", "./internal/lab/cmd/labweb")
 }
 
 func goBuild(dir string, args ...string) error {

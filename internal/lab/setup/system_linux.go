@@ -2,15 +2,12 @@ package setup
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"golang.org/x/term"
 )
 
 // requirement is something that comes from the system's packages.
@@ -74,7 +71,7 @@ func asRoot(commands ...[]string) error {
 			lines = append(lines, strings.Join(commands[i], " "))
 		}
 		script := strings.Join(lines, " && ")
-		if !inPath("sudo") || !agrees("The lab needs system packages. Run `"+script+"`?") {
+		if !MaySudo("The lab needs system packages. Run `" + script + "`?") {
 			return fmt.Errorf("system packages are missing; install them and try again:\n  %s", script)
 		}
 	}
@@ -88,29 +85,41 @@ func asRoot(commands ...[]string) error {
 	return nil
 }
 
-func agrees(question string) bool {
-	if !term.IsTerminal(int(os.Stdin.Fd())) {
+// envSudo, if "yes", answers every question about sudo.
+const envSudo = "BERTH_LAB_SUDO"
+
+// MaySudo asks on the terminal, which go test does not pass on as standard input. With none, the answer is no.
+func MaySudo(question string) bool {
+	if !inPath("sudo") {
 		return false
 	}
-	fmt.Fprint(os.Stderr, question, " [y/N] ")
-	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // no answer is a no
+	if answer := os.Getenv(envSudo); answer != "" {
+		return answer == "yes"
+	}
+	terminal, err := os.OpenFile("/dev/tty", os.O_RDWR, 0)
+	if err != nil {
+		return false
+	}
+	defer terminal.Close()
+	fmt.Fprintf(terminal, "%s (%s=yes always agrees) [y/N] ", question, envSudo)
+	answer, _ := bufio.NewReader(terminal).ReadString('\n') // no answer is a no
 	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer)))
 }
 
-// checkNamespaces tries a mount, because Ubuntu grants user namespaces and then refuses their use.
-func checkNamespaces(tier Tier) error {
-	if tier != Light && os.Geteuid() != 0 {
-		return errors.New("the tiers with a real kubelet need root: run this with `sudo env \"PATH=$PATH\"` in front")
-	}
+// whyRoot says why the tier needs rights that this user lacks, or is empty.
+// It tries a mount, because Ubuntu grants user namespaces and then refuses their use.
+func whyRoot(tier Tier) (string, error) {
 	cmd := exec.Command("mount", "--make-rprivate", "/")
 	cmd.SysProcAttr = Namespaces()
-	err := cmd.Run()
-	switch {
-	case err == nil:
-		return nil
-	case os.Geteuid() == 0:
-		return fmt.Errorf("cannot create namespaces (%w); in a container, the lab needs --privileged", err)
-	default:
-		return fmt.Errorf("this system does not let ordinary users create namespaces (%w); run this with `sudo env \"PATH=$PATH\"` in front", err)
+	switch err, root := cmd.Run(), os.Geteuid() == 0; {
+	case root && err != nil:
+		return "", fmt.Errorf("cannot create namespaces (%w); in a container, the lab needs --privileged", err)
+	case root:
+		return "", nil
+	case err != nil:
+		return fmt.Sprintf("this system does not let ordinary users create namespaces (%v)", err), nil
+	case tier != Light:
+		return "a real kubelet needs root", nil
 	}
+	return "", nil
 }

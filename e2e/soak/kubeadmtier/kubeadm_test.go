@@ -1,7 +1,7 @@
 //go:build e2e
 
-// Package smokekubeadm checks the lab's kubeadm tier itself.
-package smokekubeadm
+// Package kubeadmtier checks the lab's kubeadm tier itself.
+package kubeadmtier
 
 import (
 	"net/netip"

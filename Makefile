@@ -1,0 +1,81 @@
+# docs/development.md explains these targets.
+
+# One setting for every command, so that they all share one build cache.
+export CGO_ENABLED := 0
+
+VERSION ?=
+LDFLAGS := -s -w -X berth.dev/berth/internal/version.release=$(VERSION)
+PLATFORMS := linux-amd64 linux-arm64 linux-armv7 darwin-amd64 darwin-arm64 windows-amd64.exe
+
+PKG ?= $$(go list -tags e2e ./e2e/... | grep -vE '/e2e/(soak|bench)(/|$$)')
+RUN ?= .
+TIMEOUT ?= 20m
+# The limit goes to the test itself, so that it starts when the lab is free.
+LAB_TEST = go test -tags e2e -count=1 -p 1 -v -timeout 0 -run '$(RUN)' $(PKG) -args -test.timeout=$(TIMEOUT) $(ARGS)
+
+LINT_VERSION := 2.12.2
+LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth-lab/golangci-lint-$(LINT_VERSION)
+LINT := $(LINT_DIR)/bin/golangci-lint
+
+.PHONY: all build cross test unit e2e soak bench demo lint generate check-generated clean linux lab-light lab-kubeadm FORCE
+.NOTPARALLEL:
+
+all: build cross
+
+build:
+	go build -ldflags '$(LDFLAGS)' -o bin/berth ./cmd/berth
+
+cross: $(PLATFORMS:%=bin/berth-%)
+
+bin/berth-%: platform = $(subst -, ,$(basename $*))
+bin/berth-%: FORCE
+	GOOS=$(firstword $(platform)) GOARCH=$(subst armv7,arm,$(lastword $(platform))) GOARM=7 go build -ldflags '$(LDFLAGS)' -o $@ ./cmd/berth
+
+test: lab-kubeadm unit e2e
+
+unit:
+	go test ./...
+
+e2e: lab-light
+	$(LAB_TEST)
+
+soak bench: TIMEOUT = 3h
+soak bench: PKG = ./e2e/$@/...
+soak bench: lab-light
+	$(LAB_TEST)
+
+demo: lab-light
+	@go build -o bin/lab/demo ./internal/lab/cmd/demo
+	@bin/lab/demo $(if $(KEEP),--keep)
+
+# This program is small, so what the lab lacks is known before the long build.
+lab-light lab-kubeadm: linux
+	@go run ./internal/lab/cmd/setup $(@:lab-%=%)
+
+linux:
+	@test "$$(uname -s)" = Linux || { \
+		echo "The lab needs Linux namespaces. Run this in a Linux VM (Lima, Multipass or UTM on macOS, WSL 2 on Windows)."; \
+		echo "'make build' and 'make unit' work here."; exit 1; } >&2
+
+lint: $(LINT)
+	@unformatted=$$(gofmt -l cmd e2e internal); test -z "$$unformatted" || { echo "Run gofmt -w on:" $$unformatted >&2; exit 1; }
+	go vet -tags e2e ./...
+	$(LINT) run --allow-serial-runners ./...
+	shellcheck .ci/run $$(git ls-files '*.sh')
+	go mod tidy -diff
+
+$(LINT):
+	rm -rf $(LINT_DIR)
+	{ command -v micromamba && micromamba create --yes --quiet --prefix $(LINT_DIR) --channel conda-forge golangci-lint=$(LINT_VERSION); } || \
+		GOBIN=$(LINT_DIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
+
+generate:
+	go generate ./...
+
+check-generated:
+	@sums() { git ls-files -z --cached --others --exclude-standard | xargs -0 cksum 2>&1; }; \
+	before=$$(sums) && go generate ./... && changed=$$(sums | grep -vxF "$$before" | cut -d' ' -f3-) && \
+	{ test -z "$$changed" || { echo "These generated files were out of date; commit them as they are now:" $$changed >&2; exit 1; }; }
+
+clean:
+	rm -rf bin
