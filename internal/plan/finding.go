@@ -100,3 +100,8 @@ func nodeProblem(nodes []*node, link func(*node) string) *finding {
 	}
 	return nil
 }
+
+// RecordRefused is the condition of a Service whose record the API server will not take.
+func RecordRefused(err error) model.Condition {
+	return failure(model.ReasonRecordRefused, "The API server refuses berth's record of this Service. Lift the policy that forbids it, or run berth install to repair berth's rights: %v", err).Condition
+}

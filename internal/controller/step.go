@@ -1,0 +1,199 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"berth.dev/berth/internal/model"
+	"berth.dev/berth/internal/plan"
+)
+
+const (
+	// patience is how long a passing state goes untold.
+	patience = 3 * time.Second
+	// burstPatience bounds the further wait of a new address that is queued behind others.
+	burstPatience = time.Minute
+)
+
+// memo is what the controller remembers of a Service. Losing it costs at most an Event.
+type memo struct {
+	topics  []plan.Topic
+	failure trouble
+	contest contest
+	uid     string
+	// told is the reason that the last Event gave, or that needed none.
+	told         model.Reason
+	passingSince time.Time
+}
+
+// step carries out one Decision.
+type step struct {
+	*reconciler
+	plan.Decision
+	key          model.Key
+	svc          *model.Service // nil if it is gone
+	memo         *memo
+	now          time.Time
+	lastProgress time.Time
+	// confirmed is true once the live Service is known to be the one decided from.
+	confirmed bool
+}
+
+func (s *step) run(ctx context.Context) error {
+	if s.svc != nil && s.svc.UID != s.memo.uid {
+		s.memo.uid, s.memo.told, s.memo.contest, s.memo.passingSince = s.svc.UID, s.svc.Condition.Reason, contest{}, time.Time{}
+	}
+	if err := s.secure(ctx); isRefusal(err) && s.svc != nil {
+		s.Ingress, s.Condition, s.Passing = s.svc.Ingress, plan.RecordRefused(err), false
+		return errors.Join(err, s.publish(ctx))
+	} else if err != nil {
+		return err
+	}
+	decided := s.Ingress
+	if s.Method != "" {
+		s.memo.contest.settle(s.svc, &s.Decision, s.now)
+	}
+	if err := s.publish(ctx); err != nil || !slices.Equal(decided, s.Ingress) {
+		return err
+	}
+	return s.release(ctx)
+}
+
+// secure writes the records, which come before the status.
+func (s *step) secure(ctx context.Context) error {
+	if s.ConfirmService {
+		if err := s.confirm(ctx); err != nil {
+			return err
+		}
+	}
+	// A Pool applied together with the Service may be behind it in the view.
+	if s.ConfirmNoPool {
+		if exists, err := s.api.AnyPool(ctx); err != nil {
+			return err
+		} else if exists {
+			return errStale
+		}
+	}
+	for _, record := range s.Records {
+		if err := s.writeRecord(ctx, &record); err != nil {
+			return err
+		}
+		if s.Swapped != nil && record.UseIndex(s.key) < 0 {
+			s.warn(ctx, *s.Swapped)
+			s.Swapped = nil
+		}
+	}
+	if s.Cloud != nil {
+		s.cloud.Want(s.key, s.Cloud)
+	}
+	return s.writeNodeService(ctx, s.NodeService, false)
+}
+
+func (s *step) confirm(ctx context.Context) error {
+	if s.confirmed {
+		return nil
+	}
+	live, err := s.api.ServiceVersion(ctx, s.key)
+	if err != nil {
+		return err
+	}
+	if s.confirmed = (s.svc == nil && live == "") || (s.svc != nil && live == s.svc.Version); !s.confirmed {
+		return errStale
+	}
+	return nil
+}
+
+func (s *step) writeRecord(ctx context.Context, record *model.Record) error {
+	return s.writeOnce(record.Addr, record.Version, s.now, func() (string, error) { return s.api.WriteRecord(ctx, record) })
+}
+
+func (s *step) writeNodeService(ctx context.Context, record *model.NodeService, remove bool) error {
+	if record == nil {
+		return nil
+	}
+	return s.writeOnce(nodeServiceKey(s.key), record.Version, s.now, func() (string, error) { return s.api.WriteNodeService(ctx, record, remove) })
+}
+
+// publish writes the status, and one Event for each new reason.
+func (s *step) publish(ctx context.Context) error {
+	if s.svc == nil {
+		return nil
+	}
+	moved, waiting := !slices.Equal(s.Ingress, s.svc.Ingress), s.waiting()
+	if moved || (s.Condition != s.svc.Condition && !waiting) {
+		err := s.writeOnce(serviceKey(s.key), s.svc.Version, s.now, func() (string, error) {
+			return s.api.WriteStatus(ctx, s.svc, s.Ingress, s.Condition)
+		})
+		if err != nil {
+			return err
+		}
+		s.confirmed = true
+		if moved {
+			s.memo.contest.wrote(s.svc, s.Ingress, s.now)
+			s.log.Info("addresses changed", "service", s.key, "method", s.Method, "addresses", s.Ingress)
+		}
+	}
+	if reason := s.Condition.Reason; !waiting && reason != s.memo.told {
+		s.memo.told = reason
+		if reason != "" && reason != model.ReasonServing && reason != model.ReasonAllocated {
+			s.warn(ctx, s.Condition)
+		}
+	}
+	return nil
+}
+
+// waiting reports whether the Service's state may still pass untold, and asks for a step when it no longer may.
+func (s *step) waiting() bool {
+	if !s.Passing {
+		s.memo.passingSince = time.Time{}
+		return false
+	}
+	if s.memo.passingSince.IsZero() {
+		s.memo.passingSince = s.now
+	}
+	left := patience - s.now.Sub(s.memo.passingSince)
+	if s.Condition.Reason == model.ReasonAnnouncing && s.svc.Condition.Reason != model.ReasonAnnouncing {
+		left = min(max(left, patience-s.now.Sub(s.lastProgress)), left+burstPatience)
+	}
+	if left > 0 {
+		s.Recheck = sooner(s.Recheck, left)
+	}
+	return left > 0
+}
+
+func sooner(a, b time.Duration) time.Duration {
+	if a == 0 {
+		return b
+	}
+	return min(a, b)
+}
+
+func (s *step) warn(ctx context.Context, condition model.Condition) {
+	s.log.Warn(condition.Message, "service", s.key, "reason", condition.Reason)
+	if err := s.api.Warn(ctx, s.svc, condition); err != nil && ctx.Err() == nil {
+		s.log.Warn("the Event is lost; the condition says the same", "error", err)
+	}
+}
+
+// release lets go of what the Service no longer has, never on the view's word alone.
+func (s *step) release(ctx context.Context) error {
+	releaseCloud := s.ReleaseCloud && s.cloud != nil
+	if len(s.Releases) == 0 && s.ReleaseNodeService == nil && !releaseCloud {
+		return nil
+	}
+	if err := s.confirm(ctx); err != nil {
+		return err
+	}
+	for _, record := range s.Releases {
+		if err := s.writeRecord(ctx, &record); err != nil {
+			return err
+		}
+		s.log.Info("address released", "service", s.key, "address", record.Addr)
+	}
+	if releaseCloud {
+		s.cloud.Want(s.key, nil)
+	}
+	return s.writeNodeService(ctx, s.ReleaseNodeService, true)
+}
