@@ -82,6 +82,7 @@ func newRoot(streams Streams) *cobra.Command {
 		newUninstallCommand(streams),
 		newStatusCommand(streams),
 		newImageCommand(streams),
+		newControllerCommand(streams),
 		newAgentCommand(streams),
 		newVersionCommand(streams),
 		newCompletionCommand(streams),

@@ -12,6 +12,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, nodes, services]
     verbs: [get, list, watch]
+  # Pods' host ports, which a node address must not capture.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [services/status]
     verbs: [patch, update]
