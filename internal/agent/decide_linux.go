@@ -89,8 +89,7 @@ func (d *decision) addAddress(f facts, spec *v1alpha1.AddressSpec) {
 
 func (f facts) fitness(spec *v1alpha1.AddressSpec, addr netip.Addr, link host.Link) elect.Fitness {
 	nodeLabels := f.cluster.Node.Labels
-	if !selected(spec.NodeSelectors, nodeLabels) || spec.NeverOnExcludedNodes && model.Excluded(nodeLabels) ||
-		addr.Is6() && !link.IPv6 || addr.Is4() && ignoresARP(link) {
+	if !selected(spec.NodeSelectors, nodeLabels) || spec.NeverOnExcludedNodes && model.Excluded(nodeLabels) || link.Answers(addr) != nil {
 		return elect.Barred
 	}
 	// A node is as fit as for the Service it serves worst. One that no node can serve has no say.
@@ -119,9 +118,6 @@ func (f facts) onThisNode(fitness elect.Fitness) elect.Fitness {
 		return fitness
 	}
 }
-
-// ignoresARP reports whether the kernel would stay silent for berth's addresses, which have host scope.
-func ignoresARP(link host.Link) bool { return link.ARPIgnore == 3 || link.ARPIgnore == 8 }
 
 func selected(selectors []metav1.LabelSelector, nodeLabels labels.Set) bool {
 	return len(selectors) == 0 || slices.ContainsFunc(selectors, func(s metav1.LabelSelector) bool {

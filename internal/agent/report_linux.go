@@ -105,7 +105,7 @@ func (o observations) problems() (problems []v1alpha1.Problem) {
 			"Give it NET_ADMIN and NET_RAW.")
 	}
 	for _, link := range o.network.Links {
-		if ignoresARP(link) && len(link.Addresses) > 0 {
+		if link.IgnoresARP() && len(link.Addresses) > 0 {
 			add("ARPIgnored", link.Name, fmt.Sprintf("arp_ignore is %d on %s, so the kernel would not answer for a pool address", link.ARPIgnore, link.Name),
 				"Set it to 0, 1 or 2, for that link and for all.")
 		}

@@ -8,6 +8,7 @@ import (
 
 	"berth.dev/berth/internal/agent"
 	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/vip"
 )
 
 func runAgent(ctx context.Context, flags agentFlags, log *slog.Logger) error {
@@ -24,3 +25,9 @@ func runAgent(ctx context.Context, flags agentFlags, log *slog.Logger) error {
 		Config: config, APIServers: servers, Log: log,
 	})
 }
+
+func runVIP(ctx context.Context, settings vip.Settings, log *slog.Logger) error {
+	return vip.Run(ctx, settings, log)
+}
+
+func cleanVIP(ctx context.Context, stateDir string) error { return vip.Clean(ctx, stateDir) }

@@ -84,6 +84,7 @@ func newRoot(streams Streams) *cobra.Command {
 		newImageCommand(streams),
 		newControllerCommand(streams),
 		newAgentCommand(streams),
+		newVIPCommand(streams),
 		newVersionCommand(streams),
 		newCompletionCommand(streams),
 	)

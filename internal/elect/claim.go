@@ -137,10 +137,10 @@ func (m *Machine) sendOffer(s *slot) {
 	}
 }
 
-// plead puts this node's bid to another holder, in both ways if its hellos get through.
+// plead puts this node's bid to another holder, in both ways if it is a node.
 func (m *Machine) plead(s *slot, other *peer) {
 	m.send(Frame{Kind: Ask, Addr: s.addr, Bid: m.bid(s)})
-	if other.live {
+	if other.id != 0 {
 		m.send(Frame{Kind: Plea, Addr: s.addr, Bid: m.bid(s)})
 	}
 }

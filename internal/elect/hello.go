@@ -92,8 +92,10 @@ func (h Holdings) end() netip.Addr {
 
 func (m *Machine) onHello(frame Frame, ours bool) {
 	part := frame.Holdings
-	if part.APIServer && !m.config.APIServer && len(part.Runs) > 0 {
-		m.noteAPIAddress(part.Runs[0].First)
+	if part.APIServer && !m.config.APIServer {
+		for _, run := range part.Runs {
+			m.noteAPIAddress(run.First)
+		}
 	}
 	if !ours {
 		return

@@ -163,12 +163,12 @@ func (m *Machine) Tick(now Time) {
 	}
 	m.advance(now)
 	m.tickWatches()
+	m.tickSweep()
 	for len(m.timers) > 0 && m.timers[0].due <= now {
 		m.step(m.timers[0])
 	}
 	m.tickHello()
 	m.tickGateway()
-	m.tickSweep()
 	m.tickGuard()
 	m.chooseWatches()
 }

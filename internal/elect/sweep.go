@@ -41,9 +41,14 @@ func (m *Machine) tickSweep() {
 
 	// A stranger may have woken up with an address that this node holds, or that nobody did.
 	s := nextSlot(m.slots, m.sweep.own, func(s *slot) bool { return s.phase >= vacant })
-	if s != nil {
-		m.sweep.own = s.addr
-		m.send(Frame{Kind: Ask, Addr: s.addr, Bid: m.bid(s)})
+	if s == nil {
+		return
+	}
+	m.sweep.own = s.addr
+	m.send(Frame{Kind: Ask, Addr: s.addr, Bid: m.bid(s)})
+	// A neighbour may have missed every announcement, or followed a holder that came and went unheard.
+	if s.phase == holding && m.now-s.announcedAt >= remindEvery && s.disputedAt == longAgo {
+		m.announceAt(s, m.now+3*beat, 0)
 	}
 }
 

@@ -70,6 +70,7 @@ const (
 	settling      = 100 * time.Millisecond
 	disputeEvery  = time.Second
 	defendEvery   = 10 * time.Second // against a stranger, as RFC 5227 section 2.4 has it
+	remindEvery   = 10 * time.Second
 	disputeMemory = 15 * time.Second
 	guardEvery    = 12 * beat
 	rivalMemory   = time.Hour

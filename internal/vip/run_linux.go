@@ -1,0 +1,208 @@
+package vip
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"log/slog"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"berth.dev/berth/internal/elect"
+	"berth.dev/berth/internal/hold"
+	"berth.dev/berth/internal/host"
+)
+
+const (
+	lockName = "vip"
+	// linger keeps a holder in the election after SIGTERM. If its API server
+	// is being stopped too, it then yields before it goes.
+	linger = time.Second
+)
+
+type daemon struct {
+	Settings
+	log      *slog.Logger
+	engine   *hold.Engine
+	firewall *host.Firewall
+	self     elect.Sender
+
+	network  host.Network
+	health   health
+	check    readiness
+	warnings []string
+}
+
+// Run takes part in holding the addresses until ctx ends. It leaves them bound, for the next run.
+func Run(ctx context.Context, settings Settings, log *slog.Logger) error {
+	unlock, err := host.Lock(ctx, settings.StateDir, lockName)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	d := &daemon{Settings: settings, log: log, engine: hold.New(host.VIP, log), firewall: host.NewFirewall(host.VIP), check: -1}
+	defer d.engine.Close()
+	if d.network, err = host.ReadNetwork(); err != nil {
+		return err
+	}
+	d.self = elect.Sender{Group: crc32.ChecksumIEEE(settings.Addresses[0].AsSlice()), ID: d.nodeID()}
+
+	working, stop := context.WithCancel(context.WithoutCancel(ctx))
+	group, working := errgroup.WithContext(working)
+	networks, checks := make(chan host.Network, 1), make(chan readiness)
+	group.Go(func() error { return hold.Networks(working, log, networks) })
+	group.Go(func() error { d.watchServer(working, checks); return nil })
+	group.Go(func() error {
+		defer stop()
+		return d.loop(working, ctx.Done(), networks, checks)
+	})
+	return group.Wait()
+}
+
+// Clean removes the address and the rules of berth vip from the node.
+func Clean(ctx context.Context, stateDir string) error {
+	unlock, err := host.Lock(ctx, stateDir, lockName)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return hold.Clean(host.VIP)
+}
+
+// nodeID draws on the node's MACs too: machines cloned from one image often share a host name.
+func (d *daemon) nodeID() uint64 {
+	name, _ := os.Hostname()
+	for _, link := range d.network.Links {
+		name += " " + link.MAC
+	}
+	return elect.NodeID(name)
+}
+
+func (d *daemon) watchServer(ctx context.Context, checks chan<- readiness) {
+	keyPairs := knownKeyPairs
+	if d.KeyPair != (KeyPair{}) {
+		keyPairs = []KeyPair{d.KeyPair}
+	}
+	// A server that answers on the held address listens on every address, and so on loopback.
+	server := newChecker(netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), d.Port), keyPairs)
+	ticker := time.NewTicker(checkEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case checks <- server.check(ctx):
+		case <-ctx.Done():
+			return
+		}
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (d *daemon) loop(ctx context.Context, stopping <-chan struct{}, networks <-chan host.Network, checks <-chan readiness) error {
+	upkeep := time.NewTicker(host.RenewEvery)
+	defer upkeep.Stop()
+	var lingered <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-lingered:
+			return nil
+		case <-stopping:
+			if !d.holding() {
+				return nil
+			}
+			stopping, lingered = nil, time.After(linger)
+		case d.network = <-networks:
+			d.engine.Recheck()
+		case check := <-checks:
+			if !d.observe(check) {
+				continue
+			}
+		case <-d.engine.Changed():
+		case <-upkeep.C:
+			d.firewall.Verify()
+		}
+		if err := d.apply(); err != nil {
+			return err
+		}
+	}
+}
+
+func (d *daemon) holding() bool { return len(d.network.APIAddresses) > 0 }
+
+// observe reports whether a check changed the node's fitness.
+func (d *daemon) observe(check readiness) bool {
+	if check != d.check {
+		d.log.Info("the local API server is "+check.String(), "port", d.Port)
+	}
+	before := d.health.fitness
+	d.check, d.health = check, d.health.after(check, d.holding(), time.Now())
+	return d.health.fitness != before
+}
+
+func (d *daemon) apply() error {
+	if d.health.fitness == 0 {
+		return nil
+	}
+	desired := hold.Desired{Self: d.self, Fitness: d.health.fitness, Wants: map[int][]elect.Want{}}
+	var rules host.Rules
+	var warnings []string
+	for _, addr := range d.Addresses {
+		link, err := d.linkFor(addr)
+		if err != nil {
+			warnings = append(warnings, err.Error())
+			continue
+		}
+		desired.Wants[link.Index] = append(desired.Wants[link.Index], elect.Want{Addr: addr, Fitness: d.health.fitness})
+		if addr.Is4() {
+			rules.Answered = append(rules.Answered, host.Answered{Addr: addr, Link: link.Name})
+		}
+	}
+	if err := errors.Join(d.firewall.Apply(rules)); err != nil && len(d.network.Links) > 1 {
+		warnings = append(warnings, fmt.Sprintf("other links may answer ARP for the address: %v; set net.ipv4.conf.all.arp_ignore=1", err))
+	}
+	if err := d.engine.Apply(d.network, desired); err != nil {
+		return fmt.Errorf("%w; run berth vip as root, or with NET_ADMIN and NET_RAW", err)
+	}
+	view := d.engine.View()
+	for name, err := range view.Failures {
+		if errors.Is(err, os.ErrPermission) {
+			return fmt.Errorf("link %s: %w; run berth vip as root, or with NET_ADMIN and NET_RAW", name, err)
+		}
+		warnings = append(warnings, fmt.Sprintf("link %s: %v", name, err))
+	}
+	for _, other := range view.Foreign {
+		warnings = append(warnings, fmt.Sprintf("%s is answered for by %s, which sends no berth message: unless that is a control plane, pick a free address", other.Addr, other.MAC))
+	}
+	for _, warning := range warnings {
+		if !slices.Contains(d.warnings, warning) {
+			d.log.Warn(warning)
+		}
+	}
+	d.warnings = warnings
+	return nil
+}
+
+// linkFor fails while the network is not up yet, too, so its errors do not end the run.
+func (d *daemon) linkFor(addr netip.Addr) (host.Link, error) {
+	if name, own := d.network.Own[addr]; own {
+		return host.Link{}, fmt.Errorf("%s is this node's own address, on %s: pick a free one, or remove it there if another tool left it behind", addr, name)
+	}
+	link, found := d.network.LinkFor(addr, d.Interfaces)
+	switch {
+	case !found && len(d.Interfaces) > 0:
+		return link, fmt.Errorf("this node has no Ethernet link named %v: correct --interface, or leave it out", d.Interfaces)
+	case !found:
+		return link, fmt.Errorf("no link of this node has a subnet that holds %s: pick an address on the control planes' subnet, or name the link with --interface", addr)
+	}
+	return link, link.Answers(addr)
+}
