@@ -137,6 +137,7 @@ func (s *story) uninstall(t *testing.T) {
 		t.Fatal("the description of a node does not show what berth changes")
 	}
 
+	s.shop.Edit(t, func(service *corev1.Service) { service.Finalizers = []string{model.FinalizerCloud} })
 	s.Client.Berth(t, 0, "uninstall", "--yes").Has("Cleaned 2 nodes", "Pool default", "Address "+s.shopAddr.String()+": default/shop")
 	for _, n := range s.Nodes {
 		if got := networkOf(t, n); got != s.asFound[n.Name] {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,7 +15,10 @@ import (
 )
 
 const (
-	watchInterval = time.Second
+	// A refresh reads the whole cluster, so changes are batched. A controller's death makes none.
+	leastRefresh = time.Second
+	mostRefresh = 30 * time.Second
+
 	settleLimit   = 20 * time.Second
 	dialLimit     = 5 * time.Second
 )
@@ -48,7 +52,7 @@ func (c *statusCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	report, err := status.Gather(ctx, cluster)
+	report, err := gatherStatus(ctx, cluster)
 	if err != nil {
 		return err
 	}
@@ -59,6 +63,14 @@ func (c *statusCommand) run(ctx context.Context) error {
 		return err
 	}
 	return errReported
+}
+
+func gatherStatus(ctx context.Context, cluster install.Cluster) (status.Report, error) {
+	seen, err := cluster.Observe(ctx)
+	if err != nil {
+		return status.Report{}, err
+	}
+	return status.Build(seen.Snapshot, seen.Options, seen.Leader), nil
 }
 
 func (c *statusCommand) render(report status.Report) string {
@@ -78,6 +90,19 @@ func (c *statusCommand) follow(ctx context.Context, cluster install.Cluster, rep
 	if c.format.json {
 		before, after = "", ""
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	var watches sync.WaitGroup
+	defer watches.Wait()
+	defer cancel()
+	changes := make(chan struct{}, 1)
+	watches.Go(func() {
+		cluster.Notify(ctx, func() {
+			select {
+			case changes <- struct{}{}:
+			default:
+			}
+		})
+	})
 	for shown := ""; ; {
 		if text := c.render(report); text != shown {
 			if _, err := fmt.Fprint(c.streams.Out, before, text, after); err != nil {
@@ -85,10 +110,15 @@ func (c *statusCommand) follow(ctx context.Context, cluster install.Cluster, rep
 			}
 			shown = text
 		}
-		if !pause(ctx, watchInterval) {
+		if !pause(ctx, leastRefresh) {
 			return nil
 		}
-		if next, err := status.Gather(ctx, cluster); err == nil {
+		select {
+		case <-ctx.Done():
+		case <-changes:
+		case <-time.After(mostRefresh):
+		}
+		if next, err := gatherStatus(ctx, cluster); err == nil {
 			report = next
 			console.Flush()
 		} else if ctx.Err() == nil {
@@ -110,9 +140,9 @@ func pause(ctx context.Context, period time.Duration) bool {
 // showOutcome prints the Services once they have settled, and whether they answer from here.
 func showOutcome(ctx context.Context, cluster install.Cluster, console *ui.Console, streams Streams) error {
 	console.Wait("Waiting for the Services' addresses")
-	report, err := status.Gather(ctx, cluster)
-	for end := time.Now().Add(settleLimit); err == nil && !report.Settled() && time.Now().Before(end) && pause(ctx, watchInterval/2); {
-		report, err = status.Gather(ctx, cluster)
+	report, err := gatherStatus(ctx, cluster)
+	for end := time.Now().Add(settleLimit); err == nil && !report.Settled() && time.Now().Before(end) && pause(ctx, leastRefresh); {
+		report, err = gatherStatus(ctx, cluster)
 	}
 	if err != nil {
 		return err

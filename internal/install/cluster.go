@@ -37,9 +37,10 @@ type Progress interface {
 
 // Cluster is an API server that has answered.
 type Cluster struct {
-	client.Client
+	client.WithWatch
 	Host    string
 	Version string
+	config *rest.Config
 }
 
 // Connect reaches the cluster that a kubeconfig names, or says within seconds why it cannot.
@@ -61,8 +62,8 @@ func Connect(ctx context.Context, kubeconfig string) (Cluster, error) {
 	} else if err != nil {
 		return Cluster{}, fmt.Errorf("cannot reach the API server at %s: %w\nCheck that the cluster is up and that `kubectl get nodes` works, or pass --kubeconfig FILE", config.Host, err)
 	}
-	c, err := client.New(config, client.Options{Scheme: kube.Scheme(), FieldOwner: fieldManager})
-	return Cluster{Client: c, Host: config.Host, Version: version.GitVersion}, err
+	c, err := client.NewWithWatch(config, client.Options{Scheme: kube.Scheme(), FieldOwner: fieldManager})
+	return Cluster{WithWatch: c, Host: config.Host, Version: version.GitVersion, config: config}, err
 }
 
 // absent reports whether an error means that an object, or its whole kind, does not exist.

@@ -64,12 +64,14 @@ func (r records) gave(service corev1.Service, ingress corev1.LoadBalancerIngress
 		slices.Contains(r.given[service.Namespace+"/"+service.Name], ingress.IP)
 }
 
-// withoutBerth returns a Service with berth's addresses and condition taken out of its status.
+// withoutBerth returns a Service with berth's addresses, condition and finalizer taken out.
 func (r records) withoutBerth(service corev1.Service) (cleared *corev1.Service, changed bool) {
 	cleared = service.DeepCopy()
 	status := &cleared.Status
 	status.LoadBalancer.Ingress = slices.DeleteFunc(status.LoadBalancer.Ingress, func(ingress corev1.LoadBalancerIngress) bool { return r.gave(service, ingress) })
-	return cleared, meta.RemoveStatusCondition(&status.Conditions, model.ConditionReady)
+	changed = meta.RemoveStatusCondition(&status.Conditions, model.ConditionReady)
+	cleared.Finalizers = slices.DeleteFunc(cleared.Finalizers, func(name string) bool { return name == model.FinalizerCloud })
+	return cleared, changed || len(cleared.Finalizers) < len(service.Finalizers)
 }
 
 func (r records) goingDark() []string {
@@ -136,6 +138,7 @@ func (u *uninstallation) clearService(ctx context.Context, key client.ObjectKey)
 			return err
 		}
 		cleared, _ := u.records.withoutBerth(service)
+		// A Service's status, unlike a custom resource's, takes its finalizers along.
 		return u.cluster.Status().Update(ctx, cleared)
 	})
 	if ignoreAbsent(err) != nil {

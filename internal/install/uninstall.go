@@ -177,7 +177,7 @@ func (u *uninstallation) cleanNodes(ctx context.Context) error {
 	if len(unclean) > 0 {
 		u.progress.Warn("Not cleaned, because no agent answered: %s.\n"+
 			"A reboot cleans a node, so one that is off needs nothing. On one that is running:\n"+
-			"  sudo berth agent --clean --node-name NODE --state-dir %s", strings.Join(unclean, ", "), stateDir)
+			"  sudo berth agent --clean", strings.Join(unclean, ", "))
 	}
 	return nil
 }

@@ -1,0 +1,93 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/model"
+	"berth.dev/berth/internal/plan"
+	"berth.dev/berth/internal/survey"
+)
+
+// staleLease allows for a clock that is ahead of the controller's.
+const staleLease = 2 * time.Minute
+
+// ErrNotInstalled means that the cluster does not have berth's kinds.
+var ErrNotInstalled = errors.New("berth is not installed in this cluster: run `berth install`")
+
+// Observation is a cluster as its controller sees it.
+type Observation struct {
+	Snapshot model.Snapshot
+	Options  plan.Options
+	// Leader is empty if no controller runs.
+	Leader string
+}
+
+// Observe reads an installed berth, whoever installed it.
+func (c Cluster) Observe(ctx context.Context) (o Observation, err error) {
+	if err := c.List(ctx, new(v1alpha1.PoolList), client.Limit(1)); absent(err) {
+		return o, ErrNotInstalled
+	}
+	if o.Snapshot, err = kube.LoadSnapshot(ctx, c.config); err != nil {
+		return o, err
+	}
+	var lease coordinationv1.Lease
+	var controller appsv1.Deployment
+	for _, object := range []client.Object{&lease, &controller} {
+		if err := c.Get(ctx, client.ObjectKey{Namespace: model.Namespace, Name: controllerName}, object); ignoreAbsent(err) != nil {
+			return o, fmt.Errorf("read the controller's state: %w", err)
+		}
+	}
+	if renewed := lease.Spec.RenewTime; renewed != nil && time.Since(renewed.Time) < staleLease {
+		o.Leader = ptr.Deref(lease.Spec.HolderIdentity, "")
+	}
+	o.Options = optionsOf(&controller)
+	return o, nil
+}
+
+func optionsOf(controller *appsv1.Deployment) (options plan.Options) {
+	for _, container := range controller.Spec.Template.Spec.Containers {
+		flags := survey.Flags(container.Args)
+		for _, value := range flags.Values("default-method") {
+			options.DefaultMethod, _ = model.ParseMethod(value) // The controller would not start with a bad one.
+		}
+		options.StrictExclusion = options.StrictExclusion || flags.On("strict-exclusion")
+	}
+	return options
+}
+
+// Notify calls changed whenever a Service, Pool or report may have, until ctx ends.
+func (c Cluster) Notify(ctx context.Context, changed func()) {
+	var watches sync.WaitGroup
+	for _, kind := range []schema.GroupVersionKind{
+		{Version: "v1", Kind: "ServiceList"}, v1alpha1.GroupVersion.WithKind("PoolList"), v1alpha1.GroupVersion.WithKind("NodeReportList"),
+	} {
+		watches.Go(func() {
+			wait.UntilWithContext(ctx, func(ctx context.Context) {
+				var list metav1.PartialObjectMetadataList
+				list.SetGroupVersionKind(kind)
+				// A new watch starts with every object, so nothing is lost between two.
+				if events, err := c.Watch(ctx, &list); err == nil {
+					for range events.ResultChan() {
+						changed()
+					}
+				}
+				changed()
+			}, 2*time.Second)
+		})
+	}
+	watches.Wait()
+}
