@@ -24,7 +24,7 @@ var layers = map[layer][]string{
 	tooling:  {"lab", "architecture"},
 	commands: {"cli"},
 	output:   {"ui"},
-	workflow: {"controller", "agent", "vip", "doctor", "bootstrap", "migrate"},
+	workflow: {"controller", "agent", "vip", "doctor", "bootstrap", "migrate", "move"},
 	edge:     {"api", "kube", "install", "image", "status", "survey", "hold", "l2", "bgp", "host", "provider", "remote"},
 	core:     {"plan", "elect", "ipam", "model", "version"},
 }

@@ -13,7 +13,9 @@ import (
 	"github.com/spf13/pflag"
 )
 
-var update = flag.Bool("update", false, "rewrite docs/commands.md and the golden files")
+//go:generate go test . -run TestCommandReferenceIsCurrent -update
+
+var update = flag.Bool("update", false, "rewrite docs/commands.md")
 
 func golden(t *testing.T, path, got string) {
 	t.Helper()
@@ -23,13 +25,13 @@ func golden(t *testing.T, path, got string) {
 		}
 	}
 	if want, err := os.ReadFile(path); err != nil || got != string(want) {
-		t.Errorf("%s is out of date: run `go test ./internal/cli -update`, and read the diff", path)
+		t.Errorf("%s is out of date: run `make generate`", path)
 	}
 }
 
 const referenceHead = `# Commands
 
-<!-- Generated from the commands' help by: go test ./internal/cli -update -->
+<!-- Generated from the commands' help by make generate. -->
 
 Every command exits with 0 if all is well, 1 if it failed or found a problem, and 2 for a mistake on
 the command line. Results go to standard output, and progress to standard error. Colour appears only

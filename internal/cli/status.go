@@ -17,10 +17,10 @@ import (
 const (
 	// A refresh reads the whole cluster, so changes are batched. A controller's death makes none.
 	leastRefresh = time.Second
-	mostRefresh = 30 * time.Second
+	mostRefresh  = 30 * time.Second
 
-	settleLimit   = 20 * time.Second
-	dialLimit     = 5 * time.Second
+	settleLimit = 20 * time.Second
+	dialLimit   = 5 * time.Second
 )
 
 type statusCommand struct {

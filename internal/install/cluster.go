@@ -40,7 +40,7 @@ type Cluster struct {
 	client.WithWatch
 	Host    string
 	Version string
-	config *rest.Config
+	config  *rest.Config
 }
 
 // Connect reaches the cluster that a kubeconfig names, or says within seconds why it cannot.

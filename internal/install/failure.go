@@ -120,7 +120,11 @@ func binaryFlags(nodes []corev1.Node, machine Machine) string {
 	var flags []string
 	for _, node := range nodes {
 		if isLinux(node) && platformOf(node) != machine.Platform {
-			flags = append(flags, " --binary bin/berth-linux-"+node.Labels[corev1.LabelArchStable])
+			arch := node.Labels[corev1.LabelArchStable]
+			if arch == "arm" {
+				arch = "armv7"
+			}
+			flags = append(flags, " --binary "+shellWord("bin/berth-linux-"+arch))
 		}
 	}
 	slices.Sort(flags)
