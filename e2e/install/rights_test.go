@@ -62,7 +62,7 @@ func (s *story) rights(t *testing.T) {
 		return rewrite(object, func(o client.Object) error { return as.Update(ctx, o) })
 	}
 	updateStatus := func(as client.Client) error {
-		return rewrite(s.web.Get(t), func(o client.Object) error { return as.Status().Update(ctx, o) })
+		return rewrite(s.web.Get(t), func(o client.Object) error { return as.Status().Patch(ctx, o, client.MergeFrom(o)) })
 	}
 	named := func(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Name: name} }
 	report := func(node string) client.Object { return &v1alpha1.NodeReport{ObjectMeta: named(node)} }

@@ -9,31 +9,31 @@ kind: ClusterRole
 metadata:
   name: berth-controller
 rules:
+  # Pods are read for the host ports that they take.
   - apiGroups: [""]
-    resources: [namespaces, nodes, services]
-    verbs: [get, list, watch]
-  # Pods' host ports, which a node address must not capture.
-  - apiGroups: [""]
-    resources: [pods]
+    resources: [namespaces, nodes, pods]
     verbs: [list, watch]
   - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
     resources: [services/status]
-    verbs: [patch, update]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
   - apiGroups: [berth.dev]
     resources: [nodereports, pools]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [berth.dev]
     resources: [pools/status]
-    verbs: [patch, update]
+    verbs: [patch]
   - apiGroups: [berth.dev]
     resources: [addresses, nodeservices]
-    verbs: [create, delete, get, list, update, watch]
+    verbs: [create, delete, list, update, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
