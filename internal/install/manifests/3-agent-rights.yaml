@@ -25,7 +25,7 @@ rules:
   # The admission policy narrows these writes to the agent's own node.
   - apiGroups: [berth.dev]
     resources: [nodereports]
-    verbs: [create, get, list, update, watch]
+    verbs: [create, list, update, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
