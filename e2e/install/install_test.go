@@ -48,7 +48,7 @@ func TestLifeOfAnInstall(t *testing.T) {
 
 	n2 := s.AddNode(t, lab.NodeOptions{})
 	s.asFound["n2"] = networkOf(t, n2)
-	step("a second node brings a standby and keeps the first install's settings", s.secondNode)
+	step("another install adds a standby and a Pool, and undoes an interrupted uninstall", s.secondNode)
 	step("each daemon has only its own rights", s.rights)
 
 	// The pool's first address goes free again, so that a new allocation would differ from the record.
@@ -89,6 +89,8 @@ func (s *story) installOnTheNode(t *testing.T) {
 func (s *story) secondNode(t *testing.T) {
 	n2 := s.Nodes[1]
 	n2.Run(t, "sh", "-ec", "berth image save | ctr -n k8s.io images import -")
+	s.Client.Run(t, "kubectl", "annotate", "nodereport", "n1", model.AnnotationRetire+"=true")
+	s.Client.Run(t, "kubectl", "wait", "nodereport/n1", "--for=jsonpath={.report.retired}=true", "--timeout=1m")
 	s.Client.Berth(t, 0, "install", "--pool", "198.18.1.1-198.18.1.9").
 		Has("2 agents and 2 controllers", "default/web "+n2.IPv4.String()+" 80 node n2", "berth move -n default svc/web").Lacks("--image:")
 }
@@ -148,6 +150,7 @@ func (s *story) uninstall(t *testing.T) {
 	if reports := s.Client.Run(t, "kubectl", "get", "nodereports", "-o", "name"); reports != "" {
 		t.Errorf("left behind:\n%s", reports)
 	}
+	s.Client.Expect(t, 0, "kubectl", "get", "pools.berth.dev").Has("198.18.1.1-198.18.1.9").Lacks("True")
 	s.Client.Berth(t, 0, "uninstall").Has("not installed")
 }
 

@@ -3,6 +3,7 @@ package install
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -147,7 +148,7 @@ func (i *Installation) showChanges(ctx context.Context) error {
 
 // Apply puts berth in place. Run again after any failure, it carries on.
 func (i *Installation) Apply(ctx context.Context) error {
-	for _, step := range []func(context.Context) error{i.loadImageHere, i.awaitRemoval, i.tryImage, i.applyObjects, i.replaceStuckPods} {
+	for _, step := range []func(context.Context) error{i.loadImageHere, i.awaitRemoval, i.tryImage, i.applyObjects, i.recallAgents, i.replaceStuckPods} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -210,34 +211,27 @@ func (i *Installation) awaitKinds(ctx context.Context, crds []*unstructured.Unst
 	return nil
 }
 
-// replaceStuckPods spares pods that failed before this run their back-off, and
-// restarts agents that an interrupted uninstall retired.
-func (i *Installation) replaceStuckPods(ctx context.Context) error {
+// recallAgents takes back what an interrupted uninstall asked of the agents. Each then reports anew.
+func (i *Installation) recallAgents(ctx context.Context) error {
 	var reports v1alpha1.NodeReportList
-	if err := i.cluster.list(ctx, &reports); err != nil {
-		return err
-	}
-	retired := map[string]bool{}
+	err := i.cluster.list(ctx, &reports)
 	for _, report := range reports.Items {
-		if _, asked := report.Annotations[model.AnnotationRetire]; asked {
-			retired[report.Name] = true
-			if err := i.cluster.remove(ctx, &report); err != nil {
-				return err
-			}
+		if _, retired := report.Annotations[model.AnnotationRetire]; retired {
+			err = errors.Join(err, i.cluster.remove(ctx, &report))
 		}
 	}
+	return err
+}
+
+// replaceStuckPods spares pods that failed before this run their back-off.
+func (i *Installation) replaceStuckPods(ctx context.Context) error {
 	pods, err := i.cluster.pods(ctx, componentAgent, componentController)
-	if err != nil {
-		return err
-	}
 	for _, pod := range pods {
-		if failureOf(pod) != nil || (retired[pod.Spec.NodeName] && pod.Labels[labelComponent] == componentAgent) {
-			if err := i.cluster.remove(ctx, &pod); err != nil {
-				return err
-			}
+		if failureOf(pod) != nil {
+			err = errors.Join(err, i.cluster.remove(ctx, &pod))
 		}
 	}
-	return nil
+	return err
 }
 
 // pods lists berth's pods of some components.

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -127,6 +128,17 @@ func (u *uninstallation) clearServices(ctx context.Context) (err error) {
 	}
 	if err == nil && total > 0 {
 		u.progress.Done("Cleared the status of %s", count(total, "Service"))
+	}
+	return err
+}
+
+// clearPools takes out the word Ready, which nothing would keep true.
+func (u *uninstallation) clearPools(ctx context.Context) (err error) {
+	for _, pool := range u.records.pools.Items {
+		patch := client.RawPatch(types.MergePatchType, []byte(`{"status":{"conditions":null}}`))
+		if failure := ignoreAbsent(u.cluster.Status().Patch(ctx, &pool, patch)); failure != nil {
+			err = errors.Join(err, fmt.Errorf("clear the status of Pool %s: %w", pool.Name, failure))
+		}
 	}
 	return err
 }

@@ -48,7 +48,9 @@ func Uninstall(ctx context.Context, cluster Cluster, removal Removal, progress P
 		u.listKept()
 		return nil
 	}
-	for _, step := range []func(context.Context) error{u.ask, u.stopController, u.cleanNodes, u.stopAgents, u.clearServices, u.removeObjects, u.removeNamespace} {
+	for _, step := range []func(context.Context) error{
+		u.ask, u.stopController, u.cleanNodes, u.stopAgents, u.clearServices, u.clearPools, u.removeObjects, u.removeNamespace,
+	} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -64,6 +66,8 @@ func (u *uninstallation) read(ctx context.Context) (err error) {
 	}
 	if err := u.cluster.checkRights(ctx, append(rightsOver(u.objects, "get", "delete"),
 		right{Verb: "update", Resource: "services", Subresource: "status"},
+		right{Verb: "patch", Group: "berth.dev", Resource: "pools", Subresource: "status"},
+		right{Verb: "delete", Group: "berth.dev", Resource: "nodereports"},
 		right{Verb: "patch", Group: "berth.dev", Resource: "nodereports"})); err != nil {
 		return err
 	}

@@ -20,6 +20,11 @@ type Target struct {
 
 func (t Target) String() string { return strings.TrimSuffix(string(t.Method)+"/"+t.Pool, "/") }
 
+// meets reports whether a Service that is at t is also at a target, which may leave its method or Pool open.
+func (t Target) meets(target Target) bool {
+	return (target.Method == "" || target.Method == t.Method) && (target.Pool == "" || target.Pool == t.Pool)
+}
+
 // Step is the move of one Service, or why it stays.
 type Step struct {
 	Key      model.Key
@@ -62,7 +67,7 @@ func One(cluster *plan.Cluster, key model.Key, to Target) Step {
 	switch {
 	case step.To.Method == "":
 		step.Stays = "it has no better method; name one with --method or --pool"
-	case step.From.Method == step.To.Method && (to.Pool == "" || to.Pool == step.From.Pool):
+	case step.From.meets(step.To):
 		step.Stays = "it is there already"
 	case step.From.Method == "":
 		step.Stays, step.Refused = fmt.Sprintf("it has no address to move; give it the annotation %s or %s", model.AnnotationMethod, model.AnnotationPool), true
@@ -84,7 +89,7 @@ func All(cluster *plan.Cluster, namespace string, to Target) []Step {
 			continue
 		}
 		if request.Method != "" || request.Pool != "" || len(request.Addresses) > 0 {
-			if from := placeOf(cluster, key); to != (Target{}) && from != to && from.Method != to.Method {
+			if !placeOf(cluster, key).meets(to) {
 				steps = append(steps, Step{Key: key, Stays: "it makes its own request; name it to move it"})
 			}
 		} else if step := One(cluster, key, to); step.Stays == "" || step.Refused {
@@ -122,7 +127,7 @@ func annotationsFor(service *model.Service, request plan.Request, to Target) map
 func (s *Step) foresee(cluster *plan.Cluster) {
 	decision := cluster.Preview(s.Key, s.annotations)
 	if decision.Refused || len(decision.Target) == 0 {
-		s.Stays, s.Refused = decision.Condition.Message, true
+		s.Stays, s.Refused = cmp.Or(decision.Condition.Message, "no address is available there"), true
 		return
 	}
 	s.New = decision.Target

@@ -109,7 +109,11 @@ func (s Style) remarks(report status.Report) string {
 	}
 	explain := func(subject string, condition status.Condition) {
 		if colour := colourOf(condition); colour != Green && (condition.Reason != "" || report.Controller.Running) {
-			remark(colour, subject+": "+cmp.Or(condition.Message, "the controller has not reported on it yet"))
+			text := cmp.Or(condition.Message, "the controller has not reported on it yet")
+			if !strings.HasPrefix(text, subject+" ") {
+				text = subject + ": " + text
+			}
+			remark(colour, text)
 		}
 	}
 	if !report.Controller.Running {
