@@ -1,0 +1,8 @@
+package cli
+
+import "berth.dev/berth/internal/provider"
+
+// clouds is the one place that names a cloud's package.
+func clouds() provider.Clouds {
+	return provider.Clouds{}
+}

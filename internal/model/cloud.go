@@ -1,0 +1,23 @@
+package model
+
+// Names of what berth keeps for a cloud. They never change.
+const (
+	// CloudSecret, in berth's namespace, holds the cloud's credentials.
+	CloudSecret = "berth-cloud"
+	// AnnotationAllowCloudIDs, on a Namespace, lists existing cloud resources that its Services may take over.
+	AnnotationAllowCloudIDs = "berth.dev/allow-cloud-ids"
+	// PoolOfCloud stands for the Pool in the record of an address that a cloud gave. No Pool can have this name.
+	PoolOfCloud = "(cloud)"
+)
+
+// Reasons that only a Service with a cloud load balancer has.
+const (
+	ReasonCloudDenied    Reason = "CloudDenied"
+	ReasonCloudError     Reason = "CloudError"
+	ReasonCloudQuota     Reason = "CloudQuota"
+	ReasonCloudThrottled Reason = "CloudThrottled"
+	ReasonNotAllowed     Reason = "NotAllowed"
+	ReasonNoCertificate  Reason = "NoCertificate"
+	// ReasonUnmanaged is for a load balancer that serves, and that berth cannot take over.
+	ReasonUnmanaged Reason = "Unmanaged"
+)
