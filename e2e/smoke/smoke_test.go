@@ -26,7 +26,7 @@ var (
 
 func TestMain(m *testing.M) {
 	lab.Main(m, lab.Light, func(t lab.T) {
-		cluster = lab.Start(t, lab.Options{Nodes: 1, Node: lab.NodeOptions{ProxyFlags: []string{"--iptables-min-sync-period=0"}}})
+		cluster = lab.Start(t, lab.Options{Nodes: 1, RunPods: true, Node: lab.NodeOptions{ProxyFlags: []string{"--iptables-min-sync-period=0"}}})
 		cluster.AddNode(t, lab.NodeOptions{ProxyMode: "nftables"})
 		cluster.InstallCRDs(t)
 	})
@@ -62,6 +62,18 @@ func TestEndpointsFollowThePod(t *testing.T) {
 	})
 	web.Pods[1].Remove(t)
 	cluster.Client.WaitNoAnswer(t, n.IPv4, 80)
+}
+
+func TestStandInKubeletRunsDeploymentsAndBerth(t *testing.T) {
+	cluster.AddDeployment(t, "deployed", 2)
+	n := cluster.Nodes[0]
+	cluster.Deploy(t, "deployed", nil).Publish(t, n.IPv4)
+	cluster.Client.WaitAnswer(t, n.IPv4, 80)
+
+	cluster.Client.Run(t, "kubectl", "run", "version", "--image=localhost/berth:any", "--restart=Never",
+		`--overrides={"spec": {"serviceAccountName": "default"}}`, "--", "version")
+	cluster.Client.Run(t, "kubectl", "wait", "pod/version", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=1m")
+	cluster.Client.Run(t, "kubectl", "delete", "pod/version", "--timeout=1m")
 }
 
 func TestWhoAnswersNamesEveryOwner(t *testing.T) {

@@ -54,7 +54,10 @@ func (c *Cluster) addFullNode(t T, options NodeOptions) *Node {
 	d.put(t, "/etc/default/kubelet", fmt.Sprintf("KUBELET_EXTRA_ARGS='%s'\n", strings.ReplaceAll(n.kubeletFlags(options), "'", `'\''`)), 0o644)
 	d.put(t, "/var/lib/kubelet/config.yaml", kubeletConfig, 0o644)
 	// The Node goes after its kubelet, which would register it again.
-	n.afterRemoval = func() { c.Delete(t, n.emptyObject()) }
+	n.afterRemoval = func() {
+		c.Delete(t, n.emptyObject())
+		must(t, os.RemoveAll(string(d)), "remove the disk of "+n.Name)
+	}
 	n.startMachine(t, d)
 	must(t, n.loadImages(baseImages(t, pauseImage)...), "load images on "+n.Name)
 	return n

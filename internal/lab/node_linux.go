@@ -236,7 +236,7 @@ func (n *Node) startProxy(t T, options NodeOptions) {
 func (n *Node) WaitProxy(t T) {
 	t.Helper()
 	n.Proxy.await(t, func() error {
-		if err := n.healthy("http://127.0.0.1:10256/livez"); err != nil {
+		if err := n.healthy("http://127.0.0.1:10256/healthz"); err != nil {
 			return err
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), requestTimeout/4)
