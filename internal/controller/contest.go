@@ -45,7 +45,7 @@ func (c *contest) settle(svc *model.Service, decision *plan.Decision, now time.T
 		return
 	}
 	switch {
-	case slices.Equal(svc.Ingress, decision.Ingress) && since >= proof:
+	case slices.Equal(svc.Ingress, decision.Ingress) && (since >= proof || svc.Condition.Reason != model.ReasonRivalController):
 		c.strikes = mostStrikes - 1
 		return
 	case slices.Equal(svc.Ingress, decision.Ingress):

@@ -152,15 +152,14 @@ func (d *decider) carryOn(has model.Method) []model.Ingress {
 	switch has {
 	case model.MethodPool:
 		return d.keepPoolAddresses()
-	case model.MethodNode:
-		target, refused := d.out.Target, d.out.Refused
-		d.req.Addresses = nil
-		ingress := d.serveNodes().ingress
-		d.out.Target, d.out.Refused = target, refused
-		return ingress
-	default:
+	case "":
 		return d.svc.Ingress
 	}
+	target, refused := d.out.Target, d.out.Refused
+	d.req.Addresses = nil
+	ingress := d.serve(has).ingress
+	d.out.Target, d.out.Refused = target, refused
+	return ingress
 }
 
 func (d *decider) conclude(result offer) {

@@ -35,7 +35,7 @@ func (d *decider) servePool() offer {
 	for _, s := range slots {
 		// Half of a pair that cannot be completed would only waste an address.
 		if s.want != nil && !possible && (s.want.UseIndex(d.svc.Key) < 0 || !d.published(s.want)) {
-			s.want = nil
+			s.want, s.obstacle = nil, nil
 		}
 		d.fill(&result, s)
 	}

@@ -1,0 +1,157 @@
+//go:build e2e
+
+package services
+
+import (
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/internal/model"
+)
+
+func nodeService(name string) *v1alpha1.NodeService {
+	return &v1alpha1.NodeService{ObjectMeta: metav1.ObjectMeta{Name: "default." + name}}
+}
+
+func TestNodeAddressesServeWithNoConfiguration(t *testing.T) {
+	web := cluster.Deploy(t, "web", lab.DualStack, n1)
+	has(t, web, n1.IPv4, n2.IPv4, n1.IPv6, n2.IPv6)
+	works(t, web, model.ReasonServing)
+	reaches(t, web, n2.IPv4, 80)
+	reaches(t, web, n1.IPv6, 80)
+
+	second := cluster.Deploy(t, "second", nil, n2)
+	pending(t, second, model.ReasonPortInUse, "default/web has port 80/TCP")
+	dns := cluster.Deploy(t, "dns", ports(lab.UDP(80)), n2)
+	has(t, dns, n1.IPv4, n2.IPv4)
+	cluster.Client.WaitAnswerUDP(t, n1.IPv4, 80)
+
+	web.Delete(t)
+	has(t, second, n1.IPv4, n2.IPv4)
+	reaches(t, second, n1.IPv4, 80)
+	gone(t, nodeService("web"))
+	n2.MarkNotReady(t)
+	has(t, second, n1.IPv4)
+}
+
+func TestTheHostKeepsItsPorts(t *testing.T) {
+	for name, port := range map[string]int32{"ssh": 22, "api": 6443, "kubelet": 10250, "etcd": 2379} {
+		pending(t, cluster.Deploy(t, name, ports(lab.TCP(port))), model.ReasonPortInUse, "reserved for")
+	}
+	n1.Listen(t, 9000)
+	waitReport(t, n1, "the listener", func(r v1alpha1.Report) bool {
+		return slices.ContainsFunc(r.HostPorts, func(p v1alpha1.HostPort) bool { return p.Port == 9000 })
+	})
+	web := cluster.Deploy(t, "web", ports(lab.TCP(9000)), n2)
+	pending(t, web, model.ReasonPortInUse, "9000/TCP on node n1 is in use by", model.AnnotationAllowPorts)
+	if got := cluster.Client.WaitAnswer(t, n1.IPv4, 9000); got.Pod != "host" {
+		t.Errorf("%s answers on the host's port", got.Pod)
+	}
+	annotateNode(t, n1, model.AnnotationAllowPorts, "9000")
+	has(t, web, n1.IPv4, n2.IPv4)
+	reaches(t, web, n1.IPv4, 9000)
+
+	web.Edit(t, ports(lab.TCP(9000), lab.TCP(22)))
+	fails(t, web, model.ReasonPortInUse, "reserved for SSH")
+	has(t, web)
+}
+
+func TestHostPortsAndExternalIPsCountAsTaken(t *testing.T) {
+	cluster.Create(t, &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "ingress"},
+		Spec:       corev1.PodSpec{NodeName: n2.Name, Containers: []corev1.Container{{Name: "c", Image: lab.WebImage, Ports: []corev1.ContainerPort{{ContainerPort: 443, HostPort: 443}}}}},
+	})
+	cluster.Deploy(t, "by-hand", func(s *corev1.Service) {
+		s.Spec.Type, s.Spec.ExternalIPs = corev1.ServiceTypeClusterIP, []string{n1.IPv4.String()}
+	})
+	pending(t, cluster.Deploy(t, "web", nil), model.ReasonPortInUse, "default/by-hand", "externalIPs")
+	pending(t, cluster.Deploy(t, "tls", ports(lab.TCP(443))), model.ReasonPortInUse, "pod default/ingress")
+}
+
+func TestExcludedNodesAreTheLastResort(t *testing.T) {
+	n1.Label(t, model.LabelExcludeFromLoadBalancers, "")
+	web := cluster.Deploy(t, "web", nil, n1)
+	has(t, web, n2.IPv4)
+	n2.Label(t, model.LabelExcludeFromLoadBalancers, "")
+	works(t, web, model.ReasonExcludedNodesUsed)
+	reaches(t, web, n1.IPv4, 80)
+
+	cluster.AddPool(t, "lan", "198.18.20.1")
+	pooled := cluster.Deploy(t, "pooled", annotate(model.AnnotationMethod, "pool"), n1)
+	works(t, pooled, model.ReasonExcludedNodesUsed)
+	reaches(t, pooled, ip("198.18.20.1"), 80)
+
+	argv := cluster.Controller.Argv
+	t.Cleanup(func() { cluster.Controller.Argv = argv; cluster.Controller.Restart(t) })
+	cluster.Controller.Argv = append(slices.Clone(argv), "--strict-exclusion")
+	cluster.Controller.Restart(t)
+	pending(t, web, model.ReasonNoEligibleNode, "--strict-exclusion")
+	fails(t, pooled, model.ReasonNoEligibleNode, "--strict-exclusion")
+	nobodyAnswers(t, ip("198.18.20.1"))
+}
+
+func TestANATedAddressKeepsTheClientsAddress(t *testing.T) {
+	public, remote := ip("192.0.2.11"), cluster.AddHost(t, "remote", lab.Outside)
+	cluster.NAT(t, public, n1.IPv4)
+	annotateNode(t, n1, model.AnnotationExternalAddress, " 192.0.2.11 ")
+	web := cluster.Deploy(t, "web", all(lab.Local, ports(lab.TCP(80), lab.UDP(53))), n1)
+	has(t, web, public)
+	for _, answer := range []lab.Answer{remote.WaitAnswer(t, public, 80), remote.WaitAnswerUDP(t, public, 53)} {
+		if answer.Client != remote.IPv4 {
+			t.Errorf("the pod saw %s, want %s", answer.Client, remote.IPv4)
+		}
+	}
+	web.Edit(t, func(s *corev1.Service) { s.Spec.LoadBalancerSourceRanges = []string{"198.51.100.0/24"} })
+	remote.WaitNoAnswer(t, public, 80)
+}
+
+func TestPolicyLocalFollowsReadyThenTerminatingPods(t *testing.T) {
+	web := cluster.Deploy(t, "web", lab.Local, n1, n2)
+	has(t, web, n1.IPv4, n2.IPv4)
+	web.Pods[0].Terminate(t)
+	has(t, web, n2.IPv4)
+	web.Pods[1].Terminate(t)
+	has(t, web, n1.IPv4, n2.IPv4)
+	reaches(t, web, n1.IPv4, 80)
+	web.Pods[0].Remove(t)
+	web.Pods[1].Remove(t)
+	pending(t, web, model.ReasonNoEndpoints)
+}
+
+// The lab's kube-proxy cannot run IPVS, so only the link by which agents know it is imitated.
+func TestUnderIPVSNodeAddressesAreForwarded(t *testing.T) {
+	isIPVS := func(r v1alpha1.Report) bool { return r.Proxy.Mode == "ipvs" }
+	n1.Run(t, "ip", "link", "add", "kube-ipvs0", "type", "bridge")
+	t.Cleanup(func() {
+		n1.Run(t, "ip", "link", "del", "kube-ipvs0")
+		waitReport(t, n1, "the end of IPVS", func(r v1alpha1.Report) bool { return !isIPVS(r) })
+	})
+	waitReport(t, n1, "IPVS", isIPVS)
+	outsider := cluster.AddHost(t, "outsider", lab.LAN)
+	web := cluster.Deploy(t, "web", nil, n2)
+	has(t, web, n1.IPv4, n2.IPv4)
+	for _, ingress := range web.Get(t).Status.LoadBalancer.Ingress {
+		if *ingress.IPMode != corev1.LoadBalancerIPModeProxy {
+			t.Errorf("%s has ipMode %s", ingress.IP, *ingress.IPMode)
+		}
+	}
+	outsider.WaitAnswer(t, n1.IPv4, 80)
+	web.Edit(t, func(s *corev1.Service) {
+		s.Spec.LoadBalancerSourceRanges = []string{cluster.Client.IPv4.String() + "/32"}
+	})
+	outsider.WaitNoAnswer(t, n1.IPv4, 80)
+	reaches(t, web, n1.IPv4, 80)
+
+	cluster.AddPool(t, "lan", "198.18.21.1")
+	pooled := cluster.Deploy(t, "pooled", annotate(model.AnnotationMethod, "pool"))
+	works(t, pooled, model.ReasonStrictARPOff, "n1", "strictARP")
+	n1.Sysctl(t, "ipv4/conf/all/arp_ignore", "1")
+	// A running agent reads that setting only now and then.
+	n1.Agent.Restart(t)
+	works(t, pooled, model.ReasonServing)
+}
