@@ -175,6 +175,20 @@ func TestAQuietClusterCostsNothing(t *testing.T) {
 	}
 }
 
+func TestAStandbyTakesOver(t *testing.T) {
+	standby := cluster.Control.StartController(t, "standby", "--api-servers", "https://198.18.0.99:6443,"+cluster.Server, "--health-address", "127.0.0.1:7790")
+	lab.Eventually(t, "the standby to be ready", func() error {
+		_, err := cluster.Control.Get("http://127.0.0.1:7790/readyz")
+		return err
+	})
+	if log := standby.Log(); strings.Contains(log, "leading") {
+		t.Errorf("the standby leads beside the leader: %s", log)
+	}
+	cluster.Controller.Stop(t)
+	has(t, cluster.Deploy(t, "web", nil), n1.IPv4, n2.IPv4)
+	standby.Stop(t)
+}
+
 func TestTheControllerOutlivesItsLease(t *testing.T) {
 	logged := len(cluster.Controller.Log())
 	cluster.APIServer.Freeze(t)

@@ -15,11 +15,15 @@ func (d *decider) serveNodes() offer {
 	}
 	old := d.nodeServices[d.svc.Key]
 	d.keepNodeService = true
+	// Agents that have yet to report, as after a reinstall, are no cause to withdraw.
+	if len(d.net.agents) == 0 && len(d.newPorts()) == 0 {
+		return offer{ingress: d.svc.Ingress, findings: []*finding{noAgent()}}
+	}
 	addresses, findings, refusal := d.nodeAddresses()
 	if refusal != nil {
 		return d.refuseNodes(old, refusal)
 	}
-	next := &model.NodeService{Use: d.use(), Forward: d.net.ipvs, Addresses: addresses}
+	next := &model.NodeService{Use: d.use(), Forward: d.forwards(old), Addresses: addresses}
 	result := offer{secured: len(addresses) > 0, findings: findings}
 	for _, address := range addresses {
 		// Nodes behind one router may share its address.
@@ -36,6 +40,11 @@ func (d *decider) serveNodes() offer {
 		return offer{ingress: d.svc.Ingress, findings: []*finding{waiting}}
 	}
 	return result
+}
+
+// forwards does not take a cluster whose kube-proxies have yet to start for one that has left IPVS.
+func (d *decider) forwards(old *model.NodeService) bool {
+	return d.net.ipvs || (old != nil && old.Forward && !slices.ContainsFunc(d.net.agents, func(n *node) bool { return n.report.Forwarding }))
 }
 
 // refuseNodes takes the Service off the nodes. It keeps the ports it had, and so its place and its method.

@@ -47,7 +47,7 @@ func (d *decider) shouldJoinAnother(record *model.Record) bool {
 func (d *decider) sharedRecords(family model.Family) (records []*model.Record) {
 	d.watch(topicShareKey(d.req.ShareKey))
 	for _, addr := range sortedAddrs(d.sharedAs[d.req.ShareKey]) {
-		if record := d.records[addr]; d.withinReach(record, family) && record.UseIndex(d.svc.Key) < 0 {
+		if record := d.records[addr]; d.withinReach(record, family) {
 			d.watch(topicAddress(addr))
 			records = append(records, record)
 		}
@@ -75,6 +75,9 @@ func (d *decider) findShare(family model.Family) (*model.Record, *finding) {
 	}
 	var refusal *finding
 	for _, record := range d.sharedRecords(family) {
+		if record.UseIndex(d.svc.Key) >= 0 {
+			continue
+		}
 		fault := d.cannotJoin(record)
 		if _, closed := d.offered(record.Addr); closed != nil {
 			fault = failure(model.ReasonCannotShare, "The share key %q leads to %s. %s", d.req.ShareKey, record.Addr, closed.Message)

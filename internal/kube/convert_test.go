@@ -1,0 +1,75 @@
+package kube
+
+import (
+	"net/netip"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/internal/model"
+)
+
+// A record that came back changed would be rewritten for ever.
+func TestARecordSurvivesTheAPI(t *testing.T) {
+	want := &model.Record{
+		Addr: netip.MustParseAddr("2001:db8::"), Version: "7", Restored: true, Fence: "6", Pool: "lan", Published: true, ShareKey: "k",
+		Placement: model.Placement{
+			Interfaces: []string{"eth0"}, FailoverTimeout: time.Second,
+			NodeSelectors: model.Selectors{{Expressions: []model.Expression{{Key: "edge", Operator: "Exists"}}}},
+		},
+		Uses: []model.Use{{Key: model.Key{Namespace: "a", Name: "b"}, Local: true, Ports: []model.ServicePort{{Port: model.Port{Protocol: "UDP", Number: 53}, NodePort: 30053}}}},
+	}
+	object := RecordToAPI(want)
+	if got := RecordFromAPI(object); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+	if object.Name = "other"; RecordFromAPI(object) != nil {
+		t.Error("a misnamed Address counts as a lock")
+	}
+}
+
+func TestRestoredGoesByWhenBerthWrote(t *testing.T) {
+	created := time.Unix(1e9, 0)
+	for _, test := range []struct {
+		manager string
+		after   time.Duration
+		want    bool
+	}{{"berth", -time.Second, false}, {"berth", time.Hour, false}, {"berth", -time.Hour, true}, {"kubectl-create", 0, true}} {
+		entry := metav1.ManagedFieldsEntry{Manager: test.manager, Time: new(metav1.NewTime(created.Add(test.after)))}
+		if got := restored(&metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(created), ManagedFields: []metav1.ManagedFieldsEntry{entry}}); got != test.want {
+			t.Errorf("%+v gives %t", test, got)
+		}
+	}
+}
+
+func TestEndpointsWithUnsetConditions(t *testing.T) {
+	no, yes := new(false), new(true)
+	got := EndpointsFromAPI(&discoveryv1.EndpointSlice{
+		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{discoveryv1.LabelServiceName: "web"}},
+		Endpoints: []discoveryv1.Endpoint{
+			{},
+			{NodeName: new("unset")},
+			{NodeName: new("starting"), Conditions: discoveryv1.EndpointConditions{Ready: no}},
+			{NodeName: new("ending"), Conditions: discoveryv1.EndpointConditions{Ready: no, Terminating: yes}},
+			{NodeName: new("ended"), Conditions: discoveryv1.EndpointConditions{Ready: no, Serving: no, Terminating: yes}},
+		},
+	})
+	if want := (&model.Endpoints{Service: "web", Ready: []string{"unset"}, Terminating: []string{"ending"}}); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestAMissingKubeconfigNamesTheFix(t *testing.T) {
+	missing := t.TempDir() + "/none"
+	t.Setenv("KUBERNETES_SERVICE_HOST", "")
+	t.Setenv("KUBECONFIG", missing)
+	for _, flag := range []string{missing, ""} {
+		if _, err := findConfig(flag, nil); err == nil || !strings.Contains(err.Error(), missing) || !strings.Contains(err.Error(), "--kubeconfig") {
+			t.Errorf("with --kubeconfig=%q: %v", flag, err)
+		}
+	}
+}
