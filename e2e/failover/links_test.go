@@ -1,0 +1,173 @@
+//go:build e2e
+
+package failover
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/internal/lab"
+)
+
+func onlyOn(n *lab.Node) func(*v1alpha1.PoolSpec) {
+	return func(spec *v1alpha1.PoolSpec) {
+		spec.NodeSelectors = []metav1.LabelSelector{{MatchLabels: map[string]string{corev1.LabelHostname: n.Name}}}
+	}
+}
+
+// M13: Wi-Fi firmware passes on ARP only for addresses that are bound on its link.
+func TestTheAddressIsBoundOnItsLinkAndTheKernelAnswers(t *testing.T) {
+	_, addr := serve(t)
+	holder := cluster.WaitHolder(t, addr)
+	binding := holder.Run(t, "ip", "-oneline", "address", "show", "dev", "eth0", "to", addr.String())
+	if !strings.Contains(binding, "dynamic") {
+		t.Fatalf("eth0 lacks the address, or has it for ever: %q", binding)
+	}
+	holder.Agent.Freeze(t)
+	for _, strictness := range []string{"0", "1", "2"} {
+		holder.Sysctl(t, "ipv4/conf/all/arp_ignore", strictness)
+		cluster.Client.FlushNeighbours(t)
+		cluster.Client.WaitAnswer(t, addr, 80)
+	}
+}
+
+// M14
+func TestOneLinkAnswersThoughTwoShareTheSegment(t *testing.T) {
+	ready(t)
+	n := holders[0]
+	n.AddNIC(t, lab.LAN, netip.MustParsePrefix("198.18.0.211/16"))
+	addPool(t, onlyOn(n))
+	_, addr := deploy(t)
+	if names := cluster.Client.WhoAnswers(t, addr); !slices.Equal(names, []string{n.Name}) {
+		t.Fatalf("%v answer", names)
+	}
+}
+
+// M14: the lab's kernel may lack bonds, whose members are passed over by the same rule.
+func TestABridgeAnswersAndNotItsMember(t *testing.T) {
+	ready(t)
+	n := holders[0]
+	member := n.AddNIC(t, lab.Second)
+	own := n.AddressesOn(lab.Second)[0]
+	n.Run(t, "ip", "link", "add", "br0", "address", "02:00:00:00:0b:00", "up", "type", "bridge")
+	defer n.Run(t, "ip", "link", "delete", "br0")
+	n.Run(t, "ip", "link", "set", member.Name, "master", "br0")
+	n.Run(t, "ip", "address", "add", own.String(), "dev", "br0")
+	neighbour := cluster.AddHost(t, "neighbour", lab.Second)
+	addPool(t, func(spec *v1alpha1.PoolSpec) { spec.Addresses = []string{"198.51.100.200"} })
+
+	addr := cluster.Deploy(t, "web", nil).WaitAddresses(t, 1)[0]
+	neighbour.WaitAnswer(t, addr, 80)
+	if names := neighbour.WhoAnswers(t, addr); !slices.Equal(names, []string{"02:00:00:00:0b:00"}) {
+		t.Fatalf("%v answer", names)
+	}
+}
+
+// M14
+func TestANamedLinkNeedsNoAddressOfItsOwn(t *testing.T) {
+	ready(t)
+	for _, n := range holders[:2] {
+		n.AddNIC(t, lab.Second)
+		n.Sysctl(t, "ipv4/conf/eth1/rp_filter", "0")
+		n.Run(t, "ip", "route", "add", lab.Second.IPv4.String(), "dev", "eth1")
+	}
+	neighbour := cluster.AddHost(t, "neighbour", lab.Second)
+	addPool(t, func(spec *v1alpha1.PoolSpec) {
+		spec.Addresses, spec.Interfaces = []string{"198.51.100.201"}, []string{"eth1"}
+	})
+
+	addr := cluster.Deploy(t, "web", nil).WaitAddresses(t, 1)[0]
+	neighbour.WaitAnswer(t, addr, 80)
+	first := neighbour.WhoAnswers(t, addr)
+	if len(first) != 1 {
+		t.Fatalf("%v answer", first)
+	}
+	cluster.Node(strings.TrimSuffix(first[0], ".eth1")).NICs[1].Unplug(t)
+	lab.Eventually(t, "the other node to answer", func() error {
+		if names := neighbour.WhoAnswers(t, addr); len(names) != 1 || names[0] == first[0] {
+			return fmt.Errorf("%v answer", names)
+		}
+		return nil
+	})
+	neighbour.WaitAnswer(t, addr, 80)
+}
+
+// M16
+func TestAStrictReversePathIsNamedAndItsFixWorks(t *testing.T) {
+	ready(t)
+	n := holders[0]
+	n.AddNIC(t, lab.Second, n.AddressesOn(lab.Second)...)
+	n.Sysctl(t, "ipv4/conf/eth1/rp_filter", "1")
+	remote := cluster.AddHost(t, "remote", lab.Outside)
+	addPool(t, func(spec *v1alpha1.PoolSpec) { spec.Addresses = []string{"198.51.100.202"} })
+
+	web := cluster.Deploy(t, "web", nil)
+	addr := web.WaitAddresses(t, 1)[0]
+	t.Log(web.WaitCondition(t, metav1.ConditionTrue, "AsymmetricRoute").Message)
+	cluster.Router.WaitAnswer(t, addr, 80)
+	if _, err := remote.Fetch(addr, 80); err == nil {
+		t.Fatal("the remote client got an answer, so the fault is not staged")
+	}
+	n.Sysctl(t, "ipv4/conf/eth1/rp_filter", "2")
+	remote.WaitAnswer(t, addr, 80)
+	web.WaitCondition(t, metav1.ConditionTrue, "Serving")
+}
+
+// M17
+func TestAPoolAddressIsNeverASourceNorListedFirst(t *testing.T) {
+	ready(t)
+	n := holders[0]
+	addPool(t, onlyOn(n))
+	addrs := cluster.Deploy(t, "web", lab.DualStack).WaitAddresses(t, 2)
+	own := netip.PrefixFrom(n.IPv4, lab.LAN.IPv4.Bits()).String()
+	routes := n.Run(t, "ip", "-4", "route", "show", "dev", "eth0", "scope", "global")
+	n.Run(t, "ip", "address", "delete", own, "dev", "eth0")
+	n.Run(t, "ip", "address", "add", own, "dev", "eth0")
+	for route := range strings.Lines(routes) {
+		n.Run(t, append(append([]string{"ip", "route", "replace"}, strings.Fields(route)...), "dev", "eth0")...)
+	}
+
+	if listed := n.Run(t, "ip", "-4", "-oneline", "address", "show", "dev", "eth0"); strings.Index(listed, own) > strings.Index(listed, addrs[0].String()) {
+		t.Errorf("the pool address lists before the node's own:\n%s", listed)
+	}
+	for i, ownAddr := range []netip.Addr{n.IPv4, n.IPv6} {
+		cluster.Client.WaitAnswer(t, addrs[i], 80)
+		if route := n.Run(t, "ip", "route", "get", addrs[i].Next().String()); !strings.Contains(route, "src "+ownAddr.String()+" ") {
+			t.Errorf("the node's source address is not its own: %s", route)
+		}
+	}
+}
+
+func TestAPoolAddressReachesOnlyItsPorts(t *testing.T) {
+	web, addr := serve(t)
+	holder := cluster.WaitHolder(t, addr)
+	holder.Listen(t, 22)
+	nodePort := uint16(web.Get(t).Spec.Ports[0].NodePort)
+	check := func() error {
+		for _, port := range []uint16{22, nodePort} {
+			cluster.Client.WaitAnswer(t, holder.IPv4, port)
+			if answer, err := cluster.Client.Fetch(addr, port); err == nil {
+				return fmt.Errorf("port %d of the pool address reached %s", port, answer)
+			}
+		}
+		return nil
+	}
+	if err := check(); err != nil {
+		t.Fatal(err)
+	}
+	cluster.Client.Run(t, "ping", "-c", "1", "-w", "30", addr.String())
+	holder.WaitAnswer(t, addr, 80)
+
+	// As a firewall's reload does.
+	holder.Run(t, "nft", "delete", "table", "inet", "berth")
+	holder.Run(t, "ip", "address", "flush", "dev", "eth0", "scope", "host")
+	lab.Eventually(t, "the rules to come back", check)
+	waitOn(t, addr, holder)
+}

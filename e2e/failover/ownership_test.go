@@ -1,0 +1,271 @@
+//go:build e2e
+
+package failover
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/internal/lab"
+)
+
+// M12
+func TestPowerCutMovesTheAddressAndNothingMovesItBack(t *testing.T) {
+	for name, edit := range map[string]func(*corev1.Service){"IPv4": func(*corev1.Service) {}, "IPv6": ipv6} {
+		t.Run(name, func(t *testing.T) {
+			_, addr := serve(t, edit)
+			first := cluster.WaitHolder(t, addr)
+			probe := cluster.Client.Probe(t, addr, 80)
+			first.PowerOff(t)
+			second := waitMoved(t, addr, first)
+			t.Log(probe.Stop(t))
+			waitReport(t, second, "the address", holds(addr))
+
+			probe = cluster.Client.Probe(t, addr, 80)
+			first.PowerOn(t)
+			first.WaitProxy(t)
+			first.WaitAgent(t)
+			waitReport(t, first, "that it holds nothing", func(r v1alpha1.Report) bool { return r.Proxy.Forwarding && len(r.Held) == 0 })
+			requireStays(t, addr, second, time.Second)
+			requireHitless(t, probe)
+		})
+	}
+}
+
+// M12
+func TestANodeThatJoinsTakesNothing(t *testing.T) {
+	_, addr := serve(t)
+	probe := cluster.Client.Probe(t, addr, 80)
+	joined := cluster.AddNode(t, lab.NodeOptions{Labels: announcers[0].MatchLabels})
+	joined.StartAgent(t)
+	waitReport(t, joined, "forwarding", func(r v1alpha1.Report) bool { return r.Proxy.Forwarding })
+	lab.Throughout(t, time.Second, "the new node to stand by", func() error {
+		if bound(t, joined, addr) {
+			return fmt.Errorf("it took %s", addr)
+		}
+		return nil
+	})
+	requireHitless(t, probe)
+}
+
+// M09
+func TestAnUnpluggedHolderDoesNotKeepTheAddress(t *testing.T) {
+	for name, disable := range map[string]func(lab.T, *lab.Process) (resume func()){
+		"running": func(lab.T, *lab.Process) func() { return func() {} },
+		"frozen":  func(t lab.T, agent *lab.Process) func() { agent.Freeze(t); return agent.Thaw },
+		"killed":  func(t lab.T, agent *lab.Process) func() { agent.Kill(t); return func() { agent.Start(t) } },
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, addr := serve(t)
+			first := cluster.WaitHolder(t, addr)
+			resume := disable(t, first.Agent)
+			replug := first.Unplug(t)
+			waitMoved(t, addr, first)
+			replug()
+			resume()
+			first.WaitAgent(t)
+			waitToldOf(t, addr, cluster.WaitHolder(t, addr))
+			cluster.Client.WaitAnswer(t, addr, 80)
+		})
+	}
+}
+
+// M10
+func TestBlockedMessagesMoveNothingAndFailoverStillWorks(t *testing.T) {
+	_, addr := serve(t)
+	first := cluster.WaitHolder(t, addr)
+	cluster.Drop(t, messages)
+	requireStays(t, addr, first, 3*time.Second)
+	heal := first.Isolate(t)
+	waitMoved(t, addr, first)
+	heal()
+	waitToldOf(t, addr, cluster.WaitHolder(t, addr))
+}
+
+// M10
+func TestAHealedPartitionLeavesOneHolderAndTellsTheNeighbours(t *testing.T) {
+	_, addr := serve(t)
+	first := cluster.WaitHolder(t, addr)
+	rest := others(first)
+	heal := cluster.Partition(t, []*lab.Host{first.Host}, []*lab.Host{rest[0].Host, rest[1].Host})
+	lab.Eventually(t, "both sides to hold the address", func() error {
+		if names := cluster.Client.WhoAnswers(t, addr); len(names) != 2 {
+			return fmt.Errorf("%v answer", names)
+		}
+		return nil
+	})
+	heal()
+	waitToldOf(t, addr, cluster.WaitHolder(t, addr))
+}
+
+func TestFilteredEchoesMoveNothingAndFailoverStillWorks(t *testing.T) {
+	_, addr := serve(t)
+	first := cluster.WaitHolder(t, addr)
+	cluster.Drop(t, "icmp type echo-request")
+	requireStays(t, addr, first, 2*time.Second)
+	first.PowerOff(t)
+	waitMoved(t, addr, first)
+}
+
+func TestAgentsRestartUnnoticed(t *testing.T) {
+	_, addr := serve(t)
+	holder := cluster.WaitHolder(t, addr)
+	probe := cluster.Client.Probe(t, addr, 80)
+	for _, n := range holders {
+		n.Agent.Restart(t)
+		n.WaitAgent(t)
+	}
+	holder.Agent.Kill(t)
+	requireStays(t, addr, holder, 2*time.Second)
+	holder.Agent.Start(t)
+	holder.WaitAgent(t)
+	requireStays(t, addr, holder, time.Second)
+	requireHitless(t, probe)
+}
+
+// M06, M07
+func TestAddressesServeRestartAndFailOverWithoutTheAPI(t *testing.T) {
+	_, addr := serve(t)
+	first := cluster.WaitHolder(t, addr)
+	for _, n := range holders {
+		waitSaved(t, n, addr.String())
+	}
+	probe := cluster.Client.Probe(t, addr, 80)
+	cluster.APIServer.Freeze(t)
+	for _, n := range holders {
+		n.Agent.Kill(t)
+		n.Agent.Start(t)
+		n.WaitAgent(t)
+	}
+	requireStays(t, addr, first, time.Second)
+	requireHitless(t, probe)
+
+	first.PowerOff(t)
+	second := waitMoved(t, addr, first)
+	cluster.Client.WaitAnswer(t, addr, 80)
+
+	// A rebooted node has no forwarding rules, and must not take what it cannot serve.
+	first.PowerOn(t)
+	second.PowerOff(t)
+	if third := waitMoved(t, addr, second); third == first {
+		t.Fatalf("%s took the address before it could forward", first.Name)
+	}
+	cluster.Client.WaitAnswer(t, addr, 80)
+	cluster.APIServer.Thaw()
+}
+
+func waitSaved(t *testing.T, n *lab.Node, text string) {
+	t.Helper()
+	lab.Eventually(t, n.Name+"'s state file", func() error {
+		data, err := os.ReadFile(filepath.Join(n.StateDir, "agent.json"))
+		if err == nil && !strings.Contains(string(data), text) {
+			err = fmt.Errorf("it lacks %s", text)
+		}
+		return err
+	})
+}
+
+func TestACorruptStateFileIsSetAsideAndNothingIsDropped(t *testing.T) {
+	_, addr := serve(t)
+	holder := cluster.WaitHolder(t, addr)
+	probe := cluster.Client.Probe(t, addr, 80)
+	holder.Agent.Stop(t)
+	file := filepath.Join(holder.StateDir, "agent.json")
+	if err := os.Truncate(file, 200); err != nil {
+		t.Fatal(err)
+	}
+	holder.Agent.Start(t)
+	holder.WaitAgent(t)
+	if _, err := os.Stat(file + ".corrupt"); err != nil || !strings.Contains(holder.Agent.Log(), "setting the state file aside") {
+		t.Fatalf("the file was not set aside with a warning: %v", err)
+	}
+	requireStays(t, addr, holder, time.Second)
+	requireHitless(t, probe)
+}
+
+func TestAnExcludedHolderHandsOverUnlessNoOtherIsLeft(t *testing.T) {
+	_, addr := serve(t)
+	holder := cluster.WaitHolder(t, addr)
+	for range 2 {
+		exclude(t, holder)
+		holder = waitMoved(t, addr, holder)
+	}
+	exclude(t, holder)
+	requireStays(t, addr, holder, time.Second)
+	cluster.Client.WaitAnswer(t, addr, 80)
+}
+
+// M28
+func TestADrainMovesTheAddressToAReadyEndpoint(t *testing.T) {
+	ready(t)
+	addPool(t, nil)
+	web := cluster.Deploy(t, "local", lab.Local, holders[0])
+	addr := web.WaitAddresses(t, 1)[0]
+	if answer := cluster.Client.WaitAnswer(t, addr, 80); answer.Client != cluster.Client.IPv4 {
+		t.Fatalf("the pod saw %s, not the client", answer.Client)
+	}
+
+	// As the only endpoint ends, it still serves; its replacement takes over once kube-proxy has it.
+	holders[0].Edit(t, func(n *corev1.Node) { n.Spec.Unschedulable = true })
+	defer holders[0].Edit(t, func(n *corev1.Node) { n.Spec.Unschedulable = false })
+	web.Pods[0].Terminate(t)
+	requireStays(t, addr, holders[0], time.Second)
+	probe := cluster.Client.Probe(t, addr, 80)
+	next := holders[2].AddPod(t, "default", "local")
+	if to := waitMoved(t, addr, holders[0]); to != holders[2] {
+		t.Fatalf("it went to %s, which has no endpoint", to.Name)
+	}
+	web.Pods[0].Remove(t)
+	// Only a handshake that straddles the move may fail.
+	if report := probe.Stop(t); report.Failed > 1 {
+		t.Fatalf("the rollout lost traffic: %s", report)
+	}
+	if answer := cluster.Client.WaitAnswer(t, addr, 80); answer.Pod != next.Name {
+		t.Fatalf("%s answered", answer.Pod)
+	}
+}
+
+func TestAHolderWhoseKubeProxyDiesYields(t *testing.T) {
+	_, addr := serve(t)
+	first := cluster.WaitHolder(t, addr)
+	first.Proxy.Kill(t)
+	waitMoved(t, addr, first)
+	waitReport(t, first, "the problem", func(r v1alpha1.Report) bool {
+		return !r.Proxy.Forwarding && len(r.Problems) == 1 && r.Problems[0].Reason == "NotForwarding"
+	})
+}
+
+func TestTwoNodesAreEnough(t *testing.T) {
+	_, addr := serve(t)
+	first := cluster.WaitHolder(t, addr)
+	backend.Agent.Stop(t)
+	others(first)[0].PowerOff(t)
+	first.PowerOff(t)
+	waitMoved(t, addr, first)
+	cluster.Client.WaitAnswer(t, addr, 80)
+}
+
+func TestEveryNodeLosesPowerAtOnce(t *testing.T) {
+	web, addr := serve(t)
+	for _, n := range holders {
+		n.PowerOff(t)
+	}
+	web.WaitCondition(t, metav1.ConditionFalse, "Unanswered")
+	for _, n := range holders {
+		n.PowerOn(t)
+	}
+	waitToldOf(t, addr, cluster.WaitHolder(t, addr))
+	cluster.Client.WaitAnswer(t, addr, 80)
+	web.WaitCondition(t, metav1.ConditionTrue, "")
+	if got := web.WaitAddresses(t, 1)[0]; got != addr {
+		t.Fatalf("the Service went from %s to %s", addr, got)
+	}
+}

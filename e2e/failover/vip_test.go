@@ -1,0 +1,122 @@
+//go:build e2e
+
+package failover
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/internal/model"
+)
+
+var apiAddress, apiAddress6 = netip.MustParseAddr("198.18.200.1"), netip.MustParseAddr("2001:db8::200:1")
+
+func startVIP(t *testing.T, n *lab.Node, flags ...string) *lab.Process {
+	t.Cleanup(func() { n.Berth(t, 0, "vip", "--clean", "--state-dir", n.StateDir) })
+	argv := []string{lab.Berth, "vip", "--address", apiAddress.String(), "--address", apiAddress6.String(), "--state-dir", n.StateDir}
+	return n.Start(t, "vip", append(argv, flags...)...)
+}
+
+func waitAPI(t *testing.T, addr netip.Addr) {
+	t.Helper()
+	lab.Eventually(t, "kubectl through "+addr.String(), func() error {
+		server := "--server=https://" + netip.AddrPortFrom(addr, 6443).String()
+		result := cluster.Client.Try(t, "kubectl", server, "--tls-server-name=kubernetes.default.svc", "--request-timeout=5s", "get", "nodes")
+		if result.Code != 0 {
+			return fmt.Errorf("%s", result.Stderr)
+		}
+		return nil
+	})
+}
+
+func waitLog(t *testing.T, p *lab.Process, text string) {
+	t.Helper()
+	lab.Eventually(t, p.Name+" to log "+text, func() error {
+		if !strings.Contains(p.Log(), text) {
+			return fmt.Errorf("it logged:\n%s", p.Log())
+		}
+		return nil
+	})
+}
+
+func waitOn(t *testing.T, addr netip.Addr, n *lab.Node) {
+	t.Helper()
+	lab.Eventually(t, addr.String()+" on "+n.Name, func() error {
+		if holder := cluster.WaitHolder(t, addr); holder != n {
+			return fmt.Errorf("it is on %s", holder.Name)
+		}
+		return nil
+	})
+}
+
+func TestTheAPIAddress(t *testing.T) {
+	ready(t)
+	cluster.LogOnFailure(t)
+	n1, n2, n3 := holders[0], holders[1], holders[2]
+
+	// M05, M08: with no API server anywhere and no kubeconfig, someone holds it.
+	vip3 := startVIP(t, n3)
+	waitOn(t, apiAddress, n3)
+	vip1 := startVIP(t, n1)
+	server1 := n1.StartAPIServer(t)
+	for _, addr := range []netip.Addr{apiAddress, apiAddress6} {
+		waitOn(t, addr, n1)
+		waitAPI(t, addr)
+	}
+
+	// As K3s does, this server refuses anonymous requests. A client certificate proves it ready.
+	server2 := n2.StartAPIServer(t, "--anonymous-auth=false")
+	vip2 := startVIP(t, n2)
+	waitLog(t, vip2, "up, but refuses the readiness check")
+	vip2.Argv = append(vip2.Argv, "--client-cert", cluster.Path("api.crt"), "--client-key", cluster.Path("api.key"))
+	vip2.Restart(t)
+	waitLog(t, vip2, "the local API server is ready")
+
+	t.Run("restarts move nothing", func(t *testing.T) {
+		for _, p := range []*lab.Process{vip1, vip3, n1.Agent} {
+			p.Restart(t)
+		}
+		n1.WaitAgent(t)
+		requireStays(t, apiAddress, n1, time.Second)
+	})
+
+	// M06
+	t.Run("a stalled etcd moves nothing", func(t *testing.T) {
+		cluster.Etcd.Freeze(t)
+		waitLog(t, vip2, "the local API server is not ready")
+		requireStays(t, apiAddress, n1, 3*time.Second)
+		cluster.Etcd.Thaw()
+		requireStays(t, apiAddress, n1, 3*time.Second)
+	})
+
+	t.Run("a Service shares it on another port", func(t *testing.T) {
+		addPool(t, func(spec *v1alpha1.PoolSpec) { spec.Addresses = append(spec.Addresses, apiAddress.String()) })
+		waitReport(t, n1, "the API address", func(r v1alpha1.Report) bool { return len(r.APIAddresses) == 2 })
+		web, addr := deploy(t, func(s *corev1.Service) {
+			s.Annotations = map[string]string{model.AnnotationAddresses: apiAddress.String()}
+		})
+		if addr != apiAddress {
+			t.Fatalf("it got %s", addr)
+		}
+		web.WaitCondition(t, metav1.ConditionTrue, "")
+		waitAPI(t, apiAddress)
+		web.Delete(t)
+		requireStays(t, apiAddress, n1, time.Second)
+	})
+
+	// M08
+	server1.Kill(t)
+	waitMoved(t, apiAddress, n1)
+	waitOn(t, apiAddress, n2)
+	waitAPI(t, apiAddress)
+	server2.Kill(t)
+	requireStays(t, apiAddress, n2, time.Second)
+}
