@@ -3,6 +3,7 @@
 package failover
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -133,6 +134,12 @@ func TestAPoolAddressIsNeverASourceNorListedFirst(t *testing.T) {
 	for route := range strings.Lines(routes) {
 		n.Run(t, append(append([]string{"ip", "route", "replace"}, strings.Fields(route)...), "dev", "eth0")...)
 	}
+	lab.Eventually(t, "the address to be bound", func() error {
+		if !bound(t, n, addrs[0]) {
+			return errors.New("it is not")
+		}
+		return nil
+	})
 
 	if listed := n.Run(t, "ip", "-4", "-oneline", "address", "show", "dev", "eth0"); strings.Index(listed, own) > strings.Index(listed, addrs[0].String()) {
 		t.Errorf("the pool address lists before the node's own:\n%s", listed)

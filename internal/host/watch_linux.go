@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/mdlayher/netlink"
@@ -16,13 +17,13 @@ const (
 	// readingGap spaces readings while changes keep coming, as when many pods start.
 	readingGap = 100 * time.Millisecond
 	// readEvery catches the settings that the kernel announces no change of.
-	readEvery = 30 * time.Second
+	readEvery = 10 * time.Second
 )
 
 // WatchNetwork reads the network now and after each change, until ctx ends.
 func WatchNetwork(ctx context.Context, update func(Network, error)) error {
 	const groups = unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR |
-		unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE
+		unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE | 1<<(unix.RTNLGRP_IPV4_NETCONF-1)
 	conn, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{Groups: groups})
 	if err != nil {
 		return fmt.Errorf("watch the node's links: %w", err)
@@ -34,27 +35,34 @@ func WatchNetwork(ctx context.Context, update func(Network, error)) error {
 	group.Go(func() error { return listen(ctx, conn, changed) })
 	group.Go(func() error {
 		defer conn.Close()
-		for ctx.Err() == nil {
+		var last Network
+		for prompted := true; ctx.Err() == nil; {
 			network, err := ReadNetwork()
-			update(network, err)
+			if prompted || err != nil || !reflect.DeepEqual(network, last) {
+				update(network, err)
+			}
+			last = network
 			wait := readEvery
 			if err != nil {
 				wait = readingGap
 			}
 			pause(ctx, readingGap, nil)
-			pause(ctx, wait, changed)
+			prompted = pause(ctx, wait, changed)
 		}
 		return nil
 	})
 	return group.Wait()
 }
 
-func pause(ctx context.Context, longest time.Duration, until <-chan struct{}) {
+// pause reports whether until ended it.
+func pause(ctx context.Context, longest time.Duration, until <-chan struct{}) bool {
 	select {
 	case <-ctx.Done():
 	case <-until:
+		return true
 	case <-time.After(longest):
 	}
+	return false
 }
 
 func listen(ctx context.Context, conn *netlink.Conn, changed chan<- struct{}) error {

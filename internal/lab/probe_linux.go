@@ -25,6 +25,7 @@ type Probe struct {
 	host   *Host
 	target string
 	stop   func()
+	held   net.Conn
 
 	mu       sync.Mutex
 	attempts []attempt
@@ -43,6 +44,7 @@ func (h *Host) Probe(t T, addr netip.Addr, port uint16) *Probe {
 	must(t, err, "ask for an echo")
 	must(t, echo(held), "use the held connection")
 
+	p.held = held
 	p.stop = undoAtEnd(t, background(func(ctx context.Context) {
 		var running sync.WaitGroup
 		running.Go(func() { p.hold(ctx, held) })
@@ -118,4 +120,11 @@ func (p *Probe) Stop(t T) ProbeReport {
 	report := summarise(p.attempts)
 	report.Broken = p.broken
 	return report
+}
+
+// StopConnecting is Stop for a move, which breaks the held connection: it does not wait to see that happen.
+func (p *Probe) StopConnecting(t T) ProbeReport {
+	t.Helper()
+	_ = p.held.Close()
+	return p.Stop(t)
 }

@@ -23,6 +23,7 @@ var requirements = []requirement{
 	{Light, program("ip"), "iproute2", "iproute"},
 	{Light, program("nft"), "nftables", "nftables"},
 	{Light, program("iptables"), "iptables", "iptables-nft"},
+	{Light, program("ping"), "iputils-ping", "iputils"},
 	{Light, program("curl"), "curl", "curl"},
 	{Full, program("containerd"), "containerd", "containerd"},
 	{Full, program("runc"), "runc", "runc"},

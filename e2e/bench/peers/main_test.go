@@ -1,0 +1,169 @@
+//go:build e2e
+
+// Package peers measures berth beside MetalLB, kube-vip and keepalived, in one run. docs/benchmark.md gives the method.
+package peers
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/internal/lab"
+)
+
+var (
+	trials       = flag.Int("trials", 20, "trials of a short case; a long one gets a quarter as many")
+	manyServices = flag.Int("services", 1000, "Services in the cases at scale")
+	steadyFor    = flag.Duration("steady", 10*time.Minute, "length of the case under load and loss")
+)
+
+var (
+	cluster *lab.Cluster
+	// holders may hold addresses. The pod runs on backend, which may not.
+	holders []*lab.Node
+	backend *lab.Node
+
+	announcers = map[string]string{"announce": "yes"}
+)
+
+func TestMain(m *testing.M) {
+	lab.Main(m, lab.Light, func(t lab.T) {
+		cluster = lab.Start(t, lab.Options{Nodes: 3, IPv4Only: true, Node: lab.NodeOptions{Labels: announcers}})
+		holders = slices.Clone(cluster.Nodes)
+		backend = cluster.AddNode(t, lab.NodeOptions{})
+		backend.AddPod(t, metav1.NamespaceDefault, "web")
+		t.Cleanup(func() { writeReport(t) })
+	})
+}
+
+func longTrials() int { return max(1, *trials/4) }
+
+// each runs a case for every tool that has what the case needs, with nothing else running.
+func each(t *testing.T, names []string, body func(t *testing.T, r *run)) {
+	for _, name := range names {
+		t.Run(name, func(t *testing.T) {
+			tool := tools[name]
+			if missing := tool.missing(); missing != "" {
+				results.missing[name] = missing
+				t.Log("missing:", missing)
+				return
+			}
+			cluster.LogOnFailure(t)
+			runs++
+			r := &run{tool: tool, name: name, subnet: netip.PrefixFrom(netip.AddrFrom4([4]byte{198, 18, byte(runs * 8), 0}), 21)}
+			r.next = r.subnet.Addr().Next()
+			// Clean-ups run last first: the Services go while the tool still runs.
+			tool.start(t, r)
+			t.Cleanup(func() { r.deleteServices(t) })
+			body(t, r)
+		})
+	}
+}
+
+var runs int
+
+// run is one tool serving from a subnet of its own.
+type run struct {
+	tool
+	name   string
+	subnet netip.Prefix
+	next   netip.Addr
+	// daemons has the tool's process on each holder.
+	daemons map[*lab.Node]*lab.Process
+	created int
+}
+
+// newService describes the next Service, and gives the address that a tool with no allocator should use.
+func (r *run) newService() (*corev1.Service, netip.Addr) {
+	r.created++
+	service, addr := lab.NewService("web"), r.next
+	service.Name, service.Labels = fmt.Sprintf("web-%d", runs*100000+r.created), map[string]string{"bench": "yes"}
+	r.next = addr.Next()
+	if r.name == kubeVIP {
+		service.Annotations = map[string]string{"kube-vip.io/loadbalancerIPs": addr.String()}
+	}
+	return service, addr
+}
+
+func (r *run) create(ctx context.Context, service *corev1.Service, addr netip.Addr) error {
+	if err := cluster.Kube.Create(ctx, service); err != nil || !r.statusByHand {
+		return err
+	}
+	service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: addr.String()}}
+	return cluster.Kube.Status().Update(ctx, service)
+}
+
+// serve creates so many Services at once, and returns their addresses and how long it took until all answered.
+func (r *run) serve(t *testing.T, count int) ([]netip.Addr, time.Duration) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	defer cancel()
+	published := watchAddresses(ctx, t)
+	var creating errgroup.Group
+	creating.SetLimit(8)
+	services, addrs := make([]*corev1.Service, count), make([]netip.Addr, count)
+	for i := range services {
+		services[i], addrs[i] = r.newService()
+	}
+	if r.place != nil {
+		r.place(t, addrs)
+	}
+	created := make(chan error, 1)
+	began := time.Now()
+	go func() {
+		for i, service := range services {
+			creating.Go(func() error { return r.create(ctx, service, addrs[i]) })
+		}
+		created <- creating.Wait()
+	}()
+	served, err := untilAllAnswer(ctx, published, count)
+	took := time.Since(began)
+	if err := errors.Join(<-created, err); err != nil {
+		t.Fatal(err)
+	}
+	return served, took
+}
+
+func (r *run) serveOne(t *testing.T) netip.Addr {
+	t.Helper()
+	addrs, _ := r.serve(t, 1)
+	r.settle(t, addrs[0])
+	return addrs[0]
+}
+
+// settle waits until every holder forwards addr, and its daemon has had time to find its peers.
+func (r *run) settle(t *testing.T, addr netip.Addr) {
+	t.Helper()
+	for _, n := range holders {
+		n.WaitAnswer(t, addr, 80)
+		if r.ready != nil {
+			r.ready(t, n, r.daemons[n])
+		}
+	}
+	cluster.Client.WaitAnswer(t, addr, 80)
+}
+
+func (r *run) deleteServices(t *testing.T) {
+	var list corev1.ServiceList
+	if err := cluster.Kube.List(context.Background(), &list, client.HasLabels{"bench"}); err != nil {
+		t.Fatal(err)
+	}
+	var deleting errgroup.Group
+	deleting.SetLimit(8)
+	for i := range list.Items {
+		deleting.Go(func() error { return cluster.Kube.Delete(context.Background(), &list.Items[i]) })
+	}
+	if err := deleting.Wait(); err != nil {
+		t.Fatal(err)
+	}
+}

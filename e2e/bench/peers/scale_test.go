@@ -1,0 +1,178 @@
+//go:build e2e
+
+package peers
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"berth.dev/berth/internal/lab"
+)
+
+func TestFirstAnswer(t *testing.T) {
+	measure := func(row *row, idle time.Duration) func(*testing.T, *run) {
+		return func(t *testing.T, r *run) {
+			r.serve(t, 1)
+			count := *trials
+			if r.name != berth && r.name != floor {
+				count = longTrials()
+			}
+			for range count {
+				lull(idle)
+				_, took := r.serve(t, 1)
+				results.add(row, r.name, took.Seconds())
+			}
+		}
+	}
+	names := []string{floor, berth, metalLB, kubeVIP}
+	each(t, names, measure(firstAnswer, time.Second))
+
+	t.Run("no least sync period", func(t *testing.T) {
+		for _, n := range holders {
+			usual := n.Proxy.Argv
+			restartProxy(t, n, append(slices.Clone(usual), "--iptables-min-sync-period=0"))
+			defer restartProxy(t, n, usual)
+		}
+		each(t, names, measure(firstAnswerUnthrottled, 100*time.Millisecond))
+	})
+}
+
+func restartProxy(t *testing.T, n *lab.Node, argv []string) {
+	n.Proxy.Argv = argv
+	n.Proxy.Restart(t)
+	n.WaitProxy(t)
+}
+
+func TestManyServices(t *testing.T) {
+	each(t, []string{floor, berth, metalLB}, func(t *testing.T, r *run) {
+		widenNeighbourTable(t, r)
+		w := listen(t, r.subnet)
+		r.serve(t, 1)
+		addrs, took := r.serve(t, *manyServices)
+		results.add(createMany, r.name, took.Seconds())
+		if r.name == floor {
+			return
+		}
+		last := addrs[len(addrs)-1]
+		r.settle(t, last)
+		r.concentrate(t, w, len(addrs)+1)
+		r.idle(t)
+		count := longTrials()
+		if r.name == metalLB {
+			count = min(count, 2)
+		}
+		for range count {
+			r.concentrate(t, w, len(addrs)+1)
+			r.cutMany(t, w, addrs)
+			r.settle(t, last)
+		}
+	})
+}
+
+// concentrate gives berth its worst case, every address on one node. MetalLB would spread them again.
+func (r *run) concentrate(t *testing.T, w *wire, total int) {
+	if r.name != berth {
+		return
+	}
+	chosen := w.busiest()
+	for _, n := range holders {
+		if n != chosen {
+			defer exclude(t, n, nil)()
+		}
+	}
+	lab.Eventually(t, "every address to be on "+chosen.Name, func() error {
+		if count, _ := w.on(chosen); count < total {
+			return fmt.Errorf("it has %d", count)
+		}
+		return nil
+	})
+}
+
+// cutMany times from the power cut to a connect on the address that moved last, and then checks all the others.
+func (r *run) cutMany(t *testing.T, w *wire, addrs []netip.Addr) {
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
+	defer cancel()
+	lull(2 * time.Second)
+	holder := w.busiest()
+	held, _ := w.on(holder)
+	var back time.Time
+	var moving errgroup.Group
+	moving.Go(func() (err error) {
+		for left, last := held, (netip.Addr{}); ctx.Err() == nil; time.Sleep(clientInterval) {
+			if left, last = w.on(holder); left == 0 {
+				back, err = firstConnect(ctx, last, 80)
+				return err
+			}
+		}
+		return ctx.Err()
+	})
+	cut := holder.PowerOff(t)
+	if err := moving.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	for _, addr := range addrs {
+		if err := connect(ctx, addr, 80); err != nil {
+			t.Fatalf("%s was announced, yet does not serve: %v", addr, err)
+		}
+	}
+	t.Logf("%d addresses moved in %v", held, back.Sub(cut))
+	results.add(powerCutMany, r.name, back.Sub(cut).Seconds())
+	holder.PowerOn(t)
+}
+
+// idle measures the busiest daemon over a minute in which nothing changes.
+func (r *run) idle(t *testing.T) {
+	const calming, window = 15 * time.Second, 60 * time.Second
+	time.Sleep(calming)
+	began, before := time.Now(), map[*lab.Node]time.Duration{}
+	for n, daemon := range r.daemons {
+		before[n] = cpuTime(t, daemon)
+	}
+	time.Sleep(window)
+	var cpu, memory float64
+	for n, daemon := range r.daemons {
+		cpu = max(cpu, 100*float64(cpuTime(t, daemon)-before[n])/float64(time.Since(began)))
+		memory = max(memory, privateMiB(t, daemon))
+	}
+	user := map[string]string{berth: "agent-", metalLB: "metallb-speaker"}[r.name]
+	requests := slices.DeleteFunc(cluster.Requests(t, user, began), func(r lab.Request) bool { return r.Verb == "watch" })
+	results.add(idleCPU, r.name, cpu)
+	results.add(idleMemory, r.name, memory)
+	results.add(idleRequests, r.name, float64(len(requests)))
+}
+
+func cpuTime(t *testing.T, p *lab.Process) (total time.Duration) {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.PID()))
+	for _, thread := range threads {
+		var running time.Duration
+		text, err := os.ReadFile(thread)
+		if _, scanErr := fmt.Sscan(string(text), &running); err != nil || scanErr != nil {
+			t.Fatalf("read %s: %v, %v", thread, err, scanErr)
+		}
+		total += running
+	}
+	if total == 0 {
+		t.Fatalf("the kernel keeps no CPU time for %s", p.Name)
+	}
+	return total
+}
+
+// privateMiB is the resident memory that no file backs.
+func privateMiB(t *testing.T, p *lab.Process) float64 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+	_, line, _ := strings.Cut(string(status), "RssAnon:")
+	var kib float64
+	if _, scanErr := fmt.Sscan(line, &kib); err != nil || scanErr != nil {
+		t.Fatalf("read the memory of %s: %v, %v", p.Name, err, scanErr)
+	}
+	return kib / 1024
+}

@@ -1,0 +1,78 @@
+//go:build e2e
+
+package peers
+
+import (
+	"net/netip"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"go4.org/netipx"
+
+	"berth.dev/berth/internal/lab"
+)
+
+// TestSteady runs berth and keepalived side by side, each with an address of its own, through the same hardship.
+func TestSteady(t *testing.T) {
+	each(t, []string{berth}, func(t *testing.T, r *run) {
+		watched := map[string]*run{berth: r}
+		addrs := map[string]netip.Addr{berth: r.serveOne(t)}
+		if lacksKeepalived() == "" {
+			peer := &run{subnet: r.subnet, next: netipx.PrefixLastIP(r.subnet).Prev()}
+			startKeepalived(t, peer)
+			watched[keepalived], addrs[keepalived] = peer, peer.next
+		}
+		w := listen(t, r.subnet)
+		for _, addr := range addrs {
+			cluster.WaitHolder(t, addr)
+		}
+
+		for core := range runtime.NumCPU() {
+			cluster.Control.Start(t, "burn"+strconv.Itoa(core), "sh", "-c", "while :; do :; done")
+		}
+		cluster.Drop(t, lab.Randomly(1))
+		doubled := map[string]int{}
+		watch := func(period time.Duration) {
+			for end := time.Now().Add(period); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
+				for name, addr := range addrs {
+					if len(boundOn(t, addr)) > 1 {
+						doubled[name]++
+					}
+				}
+			}
+		}
+		freezeHolders := func() {
+			for name, addr := range addrs {
+				for _, n := range boundOn(t, addr) {
+					watched[name].daemons[n].Freeze(t)
+					defer watched[name].daemons[n].Thaw()
+				}
+			}
+			watch(5 * time.Second)
+		}
+		watch(*steadyFor / 4)
+		freezeHolders()
+		watch(*steadyFor / 4)
+		cluster.Drop(t, "icmp type echo-request")
+		watch(*steadyFor / 4)
+		freezeHolders()
+		watch(*steadyFor / 4)
+
+		for name, addr := range addrs {
+			results.add(steadyMoves, name, float64(w.movesOf(addr)))
+			results.add(steadyDoubled, name, float64(doubled[name]))
+		}
+	})
+}
+
+func boundOn(t *testing.T, addr netip.Addr) (nodes []*lab.Node) {
+	for _, n := range holders {
+		if strings.Contains(n.Run(t, "ip", "-4", "-oneline", "address", "show", "to", addr.String()), addr.String()) {
+			nodes = append(nodes, n)
+		}
+	}
+	return nodes
+}
