@@ -17,7 +17,7 @@ LINT_VERSION := 2.12.2
 LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth-lab/golangci-lint-$(LINT_VERSION)
 LINT := $(LINT_DIR)/bin/golangci-lint
 
-.PHONY: all build cross test unit e2e soak bench demo lint generate check-generated clean linux lab-light lab-kubeadm FORCE
+.PHONY: all build cross test unit e2e soak simulate bench demo lint generate check-generated clean linux lab-light lab-kubeadm FORCE
 .NOTPARALLEL:
 
 all: build cross
@@ -43,6 +43,10 @@ soak bench: TIMEOUT = 3h
 soak bench: PKG = ./e2e/$@/...
 soak bench: lab-light
 	$(LAB_TEST)
+
+soak: simulate
+simulate:
+	go test -timeout 1h ./internal/elect -run 'TestFaultSchedules|TestLargeLinks' -schedules 20000
 
 demo: lab-light
 	@go build -o bin/lab/demo ./internal/lab/cmd/demo
