@@ -112,6 +112,14 @@ func TestChoiceOfAddress(t *testing.T) {
 			s.settle()
 			s.web().Ports = tcp(80, 6443)
 		}, "[] false PortInUse", "API server"},
+		{"sharers leave a stranger's address together", func(s *scene) {
+			s.pool("lan", "198.18.1.1-198.18.1.9")
+			s.mute, s.service("old").Ports, s.service("old").Annotations[model.AnnotationShare] = true, tcp(81), "k"
+			s.ask(model.AnnotationShare, "k")
+			s.settle()
+			s.mute, s.Reports[1].Foreign = false, map[netip.Addr]string{ip("198.18.1.1"): "02:aa"}
+			s.Services[0], s.Services[1] = s.Services[1], s.Services[0]
+		}, "[198.18.1.2] true Serving", ""},
 		{"the only address is a stranger's", func(s *scene) {
 			s.pool("lan", "198.18.1.1")
 			s.Reports[1].Foreign = map[netip.Addr]string{ip("198.18.1.1"): "02:aa"}

@@ -49,7 +49,9 @@ func (d *decider) sharedRecords(family model.Family) (records []*model.Record) {
 	for _, addr := range sortedAddrs(d.sharedAs[d.req.ShareKey]) {
 		if record := d.records[addr]; d.withinReach(record, family) {
 			d.watch(topicAddress(addr))
-			records = append(records, record)
+			if !d.toBeSwapped(record) {
+				records = append(records, record)
+			}
 		}
 	}
 	return records
