@@ -20,6 +20,7 @@ const echoTimeout = 5 * time.Second
 type api interface {
 	ServiceVersion(ctx context.Context, key model.Key) (string, error)
 	AnyPool(ctx context.Context) (bool, error)
+	HasRecord(ctx context.Context, key model.Key) (bool, error)
 	WriteRecord(ctx context.Context, record *model.Record) (string, error)
 	WriteNodeService(ctx context.Context, record *model.NodeService, remove bool) (string, error)
 	WriteStatus(ctx context.Context, svc *model.Service, ingress []model.Ingress, condition model.Condition) (string, error)

@@ -70,10 +70,13 @@ func (s *step) secure(ctx context.Context) error {
 	}
 	// A Pool applied together with the Service may be behind it in the view.
 	if s.ConfirmNoPool {
-		if exists, err := s.api.AnyPool(ctx); err != nil {
+		if err := absent(s.api.AnyPool(ctx)); err != nil {
 			return err
-		} else if exists {
-			return errStale
+		}
+	}
+	if s.ConfirmNoRecord {
+		if err := absent(s.api.HasRecord(ctx, s.key)); err != nil {
+			return err
 		}
 	}
 	for _, record := range s.Records {
@@ -89,6 +92,14 @@ func (s *step) secure(ctx context.Context) error {
 		s.cloud.Want(s.key, s.Cloud)
 	}
 	return s.writeNodeService(ctx, s.NodeService, false)
+}
+
+// absent fails if the API server has what the view lacks.
+func absent(exists bool, err error) error {
+	if err == nil && exists {
+		return errStale
+	}
+	return err
 }
 
 func (s *step) confirm(ctx context.Context) error {

@@ -82,6 +82,23 @@ func TestAPoolThatTheViewLacksStopsTheFallToNodes(t *testing.T) {
 	w.expect("web", "198.18.1.1", model.ReasonServing)
 }
 
+func TestARecordThatTheViewLacksStopsTheFallToNodes(t *testing.T) {
+	w := poolWorld(t, Options{})
+	blind := w.start()
+	w.create("web", 80, nil)
+	w.settle()
+	w.setPool("lan", "", true)
+	w.edit("web", func(s *model.Service) { s.Ingress = nil })
+	for range 20 {
+		for _, watch := range []int{watchServices, watchPools, watchNodeServices} {
+			blind.receive(watch, 10)
+		}
+		blind.advance(named("web"))
+	}
+	w.settle()
+	w.expect("web", "198.18.1.1", model.ReasonOutsidePool)
+}
+
 func TestARefusedRecordIsToldAndRetried(t *testing.T) {
 	w := poolWorld(t, Options{})
 	w.refusal = apierrors.NewForbidden(schema.GroupResource{Resource: "addresses"}, "x", errors.New("a policy says no"))

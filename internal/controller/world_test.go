@@ -279,6 +279,11 @@ func (a fakeAPI) AnyPool(ctx context.Context) (bool, error) {
 	return len(a.pools) > 0, err
 }
 
+func (a fakeAPI) HasRecord(ctx context.Context, key model.Key) (bool, error) {
+	err := a.call(ctx, "list records")
+	return slices.ContainsFunc(slices.Collect(maps.Values(a.records)), func(r *model.Record) bool { return r.Published && r.UseIndex(key) >= 0 }), err
+}
+
 func (a fakeAPI) WriteRecord(ctx context.Context, record *model.Record) (string, error) {
 	if err := a.call(ctx, "write record"); err != nil {
 		return "", err

@@ -43,6 +43,13 @@ func (w Writer) AnyPool(ctx context.Context) (bool, error) {
 	return len(pools.Items) > 0, nil
 }
 
+// HasRecord reports whether a published Address names a Service now.
+func (w Writer) HasRecord(ctx context.Context, key model.Key) (bool, error) {
+	var records []model.Record
+	err := list(ctx, w.client, &v1alpha1.AddressList{}, RecordFromAPI, &records)
+	return slices.ContainsFunc(records, func(r model.Record) bool { return r.Published && r.UseIndex(key) >= 0 }), err
+}
+
 // WriteRecord creates, updates or, if it has no use, deletes an Address. It returns the new version.
 func (w Writer) WriteRecord(ctx context.Context, record *model.Record) (string, error) {
 	return w.write(ctx, RecordToAPI(record), "Address", len(record.Uses) == 0)

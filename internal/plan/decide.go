@@ -27,6 +27,8 @@ type Decision struct {
 	ConfirmService bool
 	// ConfirmNoPool asks for proof that no Pool exists.
 	ConfirmNoPool bool
+	// ConfirmNoRecord asks for proof that no published record names the Service.
+	ConfirmNoRecord bool
 	// Records are created if they have no version, deleted if they have no use, and else updated.
 	Records     []model.Record
 	NodeService *model.NodeService

@@ -39,6 +39,9 @@ func (d *decider) serveNodes() offer {
 		waiting := failure(model.ReasonAnnouncing, "The Service's ports are being recorded. If this lasts, read the controller's log.").mayPass()
 		return offer{ingress: d.svc.Ingress, findings: []*finding{waiting}}
 	}
+	// A NodeService in view is no proof that the Service's Addresses are.
+	d.out.ConfirmNoRecord = result.secured && d.req.Method != model.MethodNode && len(d.req.Addresses) == 0 &&
+		!slices.ContainsFunc(addrsOf(d.svc.Ingress), d.isNodeAddress) && !slices.ContainsFunc(d.Records(d.svc.Key), d.published)
 	return result
 }
 
