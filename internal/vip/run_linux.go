@@ -34,7 +34,6 @@ type daemon struct {
 
 	network  host.Network
 	health   health
-	check    readiness
 	warnings []string
 }
 
@@ -45,7 +44,7 @@ func Run(ctx context.Context, settings Settings, log *slog.Logger) error {
 		return err
 	}
 	defer unlock()
-	d := &daemon{Settings: settings, log: log, engine: hold.New(host.VIP, log), firewall: host.NewFirewall(host.VIP), check: -1}
+	d := &daemon{Settings: settings, log: log, engine: hold.New(host.VIP, log), firewall: host.NewFirewall(host.VIP)}
 	defer d.engine.Close()
 	if d.network, err = host.ReadNetwork(); err != nil {
 		return err
@@ -141,12 +140,12 @@ func (d *daemon) holding() bool { return len(d.network.APIAddresses) > 0 }
 
 // observe reports whether a check changed the node's fitness.
 func (d *daemon) observe(check readiness) bool {
-	if check != d.check {
-		d.log.Info("the local API server is "+check.String(), "port", d.Port)
-	}
 	before := d.health.fitness
-	d.check, d.health = check, d.health.after(check, d.holding(), time.Now())
-	return d.health.fitness != before
+	if d.health = d.health.after(check, d.holding(), time.Now()); d.health.fitness == before {
+		return false
+	}
+	d.log.Info("the local API server is "+check.String(), "port", d.Port)
+	return true
 }
 
 func (d *daemon) apply() error {
