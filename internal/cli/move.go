@@ -72,12 +72,19 @@ func (c *moveCommand) parse(args []string) (err error) {
 	case !c.all && len(args) == 0:
 		return usagef("name a Service as svc/NAME, or give --all")
 	case !c.all:
-		kind, name, _ := strings.Cut(strings.ToLower(args[0]), "/")
-		if c.name = name; name == "" || !slices.Contains([]string{"svc", "service", "services"}, kind) {
-			return usagef("%q: write svc/NAME, and give its namespace with --namespace", args[0])
+		if c.name, err = parseServiceName(args[0]); err != nil {
+			return err
 		}
 	}
 	return checkTimeout(c.timeout)
+}
+
+func parseServiceName(arg string) (string, error) {
+	kind, name, _ := strings.Cut(strings.ToLower(arg), "/")
+	if name == "" || !slices.Contains([]string{"svc", "service", "services"}, kind) {
+		return "", usagef("%q: write svc/NAME, and give its namespace with --namespace", arg)
+	}
+	return name, nil
 }
 
 func (c *moveCommand) run(ctx context.Context, console *ui.Console) error {

@@ -81,6 +81,7 @@ func newRoot(streams Streams) *cobra.Command {
 		newInstallCommand(streams),
 		newUninstallCommand(streams),
 		newStatusCommand(streams),
+		newDoctorCommand(streams),
 		newMoveCommand(streams),
 		newImageCommand(streams),
 		newControllerCommand(streams),

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -34,6 +35,8 @@ type Observation struct {
 	Options  plan.Options
 	// Leader is empty if no controller runs.
 	Leader string
+	// Deployed is false if the controller has no Deployment, which is where Options come from.
+	Deployed bool
 }
 
 // Observe reads an installed berth, whoever installed it.
@@ -41,9 +44,18 @@ func (c Cluster) Observe(ctx context.Context) (o Observation, err error) {
 	if err := c.List(ctx, new(v1alpha1.PoolList), client.Limit(1)); absent(err) {
 		return o, ErrNotInstalled
 	}
-	if o.Snapshot, err = kube.LoadSnapshot(ctx, c.config); err != nil {
+	if o, err = c.ObserveController(ctx); err != nil {
 		return o, err
 	}
+	o.Snapshot, err = kube.LoadSnapshot(ctx, c.config)
+	return o, err
+}
+
+// Config is how the cluster was reached.
+func (c Cluster) Config() *rest.Config { return c.config }
+
+// ObserveController is Observe without the snapshot. berth need not be installed.
+func (c Cluster) ObserveController(ctx context.Context) (o Observation, err error) {
 	var lease coordinationv1.Lease
 	var controller appsv1.Deployment
 	for _, object := range []client.Object{&lease, &controller} {
@@ -54,7 +66,7 @@ func (c Cluster) Observe(ctx context.Context) (o Observation, err error) {
 	if renewed := lease.Spec.RenewTime; renewed != nil && time.Since(renewed.Time) < staleLease {
 		o.Leader = ptr.Deref(lease.Spec.HolderIdentity, "")
 	}
-	o.Options = optionsOf(&controller)
+	o.Options, o.Deployed = optionsOf(&controller), controller.UID != ""
 	return o, nil
 }
 

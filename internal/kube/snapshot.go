@@ -34,11 +34,15 @@ func NewClient(config *rest.Config) (client.WithWatch, error) {
 
 // LoadSnapshot reads all that package plan decides from. berth need not be installed.
 func LoadSnapshot(ctx context.Context, config *rest.Config) (model.Snapshot, error) {
-	var s model.Snapshot
 	c, err := NewClient(config)
 	if err != nil {
-		return s, err
+		return model.Snapshot{}, err
 	}
+	return ReadSnapshot(ctx, config, c)
+}
+
+// ReadSnapshot is LoadSnapshot through the caller's own reader.
+func ReadSnapshot(ctx context.Context, config *rest.Config, c client.Reader) (s model.Snapshot, err error) {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) { s.DropsIPMode, err = DropsIPMode(ctx, config); return err })
 	group.Go(func() error { return list(ctx, c, &corev1.ServiceList{}, ServiceFromAPI, &s.Services) })

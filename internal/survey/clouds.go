@@ -14,13 +14,22 @@ import (
 // cleanupFinalizer is what a cloud controller puts on every Service that it takes up.
 const cleanupFinalizer = "service.kubernetes.io/load-balancer-cleanup"
 
-func (c Cluster) cloudController(w Workload, container corev1.Container) []Rival {
-	repo, flags := repository(container), flagsOf(container)
-	named := strings.Contains(repo, "cloud-controller-manager") ||
+func isCloudController(container corev1.Container) bool {
+	flags := flagsOf(container)
+	return strings.Contains(repository(container), "cloud-controller-manager") ||
 		(len(flags) > 0 && strings.HasSuffix(path.Base(flags[0]), "cloud-controller-manager"))
+}
+
+func offersLoadBalancers(container corev1.Container) bool {
+	repo := repository(container)
 	// RKE2's own is ServiceLB's host. The others have no load balancers, or none unless told.
 	idle := slices.ContainsFunc([]string{"rke2", "talos", "proxmox", "vsphere"}, func(name string) bool { return strings.Contains(repo, name) })
-	if !named || idle || env(container, "HCLOUD_LOAD_BALANCERS_ENABLED") == "false" || !runsServiceController(flags.List("controllers")) {
+	return isCloudController(container) && !idle && env(container, "HCLOUD_LOAD_BALANCERS_ENABLED") != "false" &&
+		runsServiceController(flagsOf(container).List("controllers"))
+}
+
+func (c Cluster) cloudController(w Workload, container corev1.Container) []Rival {
+	if !offersLoadBalancers(container) {
 		return nil
 	}
 	unclassed, claimed := c.unclassedLoadBalancers()
@@ -36,7 +45,7 @@ func (c Cluster) cloudController(w Workload, container corev1.Container) []Rival
 		Evidence: w.String() + " runs its service controller",
 		Fix:      "Give it the argument --controllers=*,-service. It goes on looking after nodes, and no longer updates or deletes its load balancers:\n  " + where,
 		// It needs Octavia, which many OpenStack clouds lack.
-		Unsure: unclassed == 0 && strings.Contains(repo, "openstack"),
+		Unsure: unclassed == 0 && strings.Contains(repository(container), "openstack"),
 	}}
 }
 

@@ -1,0 +1,68 @@
+package doctor
+
+import (
+	"net/netip"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+
+	"berth.dev/berth/internal/doctor/setting"
+	"berth.dev/berth/internal/install"
+	"berth.dev/berth/internal/model"
+	"berth.dev/berth/internal/survey"
+)
+
+// The sources of facts, as Check.Needs names them.
+const (
+	SourceServices  = "Services"
+	SourcePods      = "pods"
+	SourceEndpoints = "EndpointSlices"
+	SourceEvents    = "Events"
+	SourceNodes     = "nodes"
+	SourceWorkloads = "the cluster's controllers"
+	SourceKubeProxy = "kube-proxy's configuration"
+	SourceMetalLB   = "MetalLB's configuration"
+	SourceBerth     = "berth's own records"
+)
+
+// Scope narrows a diagnosis to some Services. An empty field means all.
+type Scope struct{ Namespace, Name string }
+
+func (s Scope) has(service *corev1.Service) bool {
+	return (s.Namespace == "" || s.Namespace == service.Namespace) && (s.Name == "" || s.Name == service.Name)
+}
+
+// Facts are all that was read.
+type Facts struct {
+	Now   time.Time
+	Scope Scope
+
+	Services  []corev1.Service
+	Pods      []corev1.Pod
+	Endpoints []discoveryv1.EndpointSlice
+	Events    []corev1.Event // of Services
+	Nodes     []corev1.Node
+	Survey    survey.Cluster
+	KubeProxy string // its configuration file
+	MetalLB   MetalLB
+	Berth     install.Observation
+
+	// LastWords has the end of the log of each controller's pod that keeps crashing.
+	LastWords map[model.Key]string
+	// Dials has each Service's attempts, by namespace/name.
+	Dials map[string][]Dial
+	// Here lists the addresses of the machine that dialled.
+	Here []netip.Prefix
+	// Host is nil unless a node's files were read.
+	Host *setting.Host
+	// APIError says why the API server that the kubeconfig names did not answer.
+	APIError string
+
+	// Unread says why each source that failed did.
+	Unread map[string]string
+	// Gaps lists what else was left out.
+	Gaps []Gap
+}
+
+func (f *Facts) read(source string) bool { return f.Unread[source] == "" }
