@@ -13,9 +13,9 @@ import (
 )
 
 type controllerFlags struct {
-	kubeconfig, defaultMethod, clusterID, healthAddress string
-	apiServers                                          []string
-	strictExclusion                                     bool
+	kubeconfig, defaultMethod, cloud, clusterID, healthAddress string
+	apiServers                                                 []string
+	strictExclusion                                            bool
 }
 
 func newControllerCommand(streams Streams) *cobra.Command {
@@ -33,6 +33,7 @@ and the others stand by. Addresses go on serving while none runs.`,
 	cmd.Flags().StringVar(&flags.kubeconfig, "kubeconfig", "", "kubeconfig file; in a pod, the service account is the default")
 	cmd.Flags().StringSliceVar(&flags.apiServers, "api-servers", nil, "API server URLs to try until the cluster names its own")
 	cmd.Flags().StringVar(&flags.defaultMethod, "default-method", "", "the one method for Services that ask for none: node, pool or cloud")
+	addCloudFlag(cmd, &flags.cloud, "make load balancers and initialise nodes in the cloud `NAME`, with the Secret "+model.Namespace+"/"+model.CloudSecret)
 	cmd.Flags().StringVar(&flags.clusterID, "cluster-id", "", "name that marks this cluster's cloud resources")
 	cmd.Flags().BoolVar(&flags.strictExclusion, "strict-exclusion", false, "never use nodes with the exclusion label, even if no other is left")
 	cmd.Flags().StringVar(&flags.healthAddress, "health-address", "", "HOST:PORT on which to serve /livez and /readyz")
@@ -43,6 +44,10 @@ func runController(ctx context.Context, flags controllerFlags, streams Streams) 
 	method, err := model.ParseMethod(flags.defaultMethod)
 	if err != nil {
 		return usagef("--default-method: %w", err)
+	}
+	chosen, err := cloudNamed(flags.cloud)
+	if err != nil {
+		return err
 	}
 	if _, err := kube.NewAPIServers(flags.apiServers); err != nil {
 		return usageError{err}
@@ -56,7 +61,10 @@ func runController(ctx context.Context, flags controllerFlags, streams Streams) 
 	if err != nil {
 		return err
 	}
-	log.Info("starting", "version", version.String(), "defaultMethod", method, "clusterID", flags.clusterID)
+	if chosen != nil {
+		c.UseCloud(*chosen, flags.clusterID)
+	}
+	log.Info("starting", "version", version.String(), "defaultMethod", method, "cloud", flags.cloud, "clusterID", flags.clusterID)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return kube.ServeHealth(ctx, flags.healthAddress, c.Ready) })
 	group.Go(func() error { return c.Run(ctx) })

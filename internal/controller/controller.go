@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"berth.dev/berth/internal/cloud"
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/model"
 	"berth.dev/berth/internal/plan"
@@ -55,6 +56,7 @@ type Controller struct {
 	servers *kube.APIServers
 	client  client.WithWatch
 	options Options
+	cloud   *cloud.Options
 	log     *slog.Logger
 
 	lease   trouble
@@ -99,7 +101,7 @@ func (c *Controller) Run(ctx context.Context) error {
 func (c *Controller) lead(ctx context.Context) {
 	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[model.Key](5*time.Millisecond, longestRetry))
 	poolsChanged := make(chan struct{}, 1)
-	r := newReconciler(kube.NewWriter(c.client), c.options, c.log, queue.Add, func() {
+	r := newReconciler(kube.NewWriter(c.client), c.termOptions(), c.log, queue.Add, func() {
 		select {
 		case poolsChanged <- struct{}{}:
 		default:
@@ -113,8 +115,8 @@ func (c *Controller) lead(ctx context.Context) {
 	}
 	c.serving.Store(true)
 	defer c.serving.Store(false)
-	if cloud := c.options.Cloud; cloud != nil {
-		group.Go(func() { cloud.Run(ctx, r.setBalancer) })
+	if r.cloud != nil {
+		group.Go(func() { r.cloud.Run(ctx, r.setBalancer) })
 	}
 	group.Go(func() { keepPoolStatus(ctx, r, poolsChanged) })
 	for range workers {

@@ -25,7 +25,7 @@ import (
 // watchCluster feeds r until ctx ends, and returns true once r has every kind.
 func (c *Controller) watchCluster(ctx context.Context, group *sync.WaitGroup, r *reconciler) bool {
 	feeds := []feed{
-		newFeed(&corev1.ServiceList{}, kube.ServiceFromAPI, func(v *model.Service) model.Key { return v.Key }, r.setService),
+		newFeed(&corev1.ServiceList{}, c.serviceFromAPI, func(v *model.Service) model.Key { return v.Key }, r.setService),
 		newFeed(&v1alpha1.AddressList{}, kube.RecordFromAPI, recordAddr, r.setRecord),
 		newFeed(&v1alpha1.NodeServiceList{}, kube.NodeServiceFromAPI, func(v *model.NodeService) model.Key { return v.Key }, r.setNodeService),
 		newFeed(&v1alpha1.PoolList{}, kube.PoolFromAPI, func(v *model.Pool) string { return v.Name }, setter(r, (*plan.Cluster).SetPool)),

@@ -25,7 +25,7 @@ func KeyOf(object metav1.Object) model.Key {
 func ServiceFromAPI(in *corev1.Service) *model.Service {
 	out := &model.Service{
 		Key: KeyOf(in), UID: string(in.UID), Version: in.ResourceVersion, Generation: in.Generation,
-		Created: in.CreationTimestamp.Time, Finalizers: in.Finalizers,
+		Created: in.CreationTimestamp.Time, Finalizers: in.Finalizers, Deleting: in.DeletionTimestamp != nil,
 		ExternalIPs: parsed(in.Spec.ExternalIPs, ipam.ParseAddr),
 		Ports: mapped(in.Spec.Ports, func(port corev1.ServicePort) model.ServicePort {
 			return model.ServicePort{Port: portOf(port.Protocol, port.Port), NodePort: port.NodePort}

@@ -57,6 +57,7 @@ type Service struct {
 	Created             time.Time
 	Labels, Annotations map[string]string
 	Finalizers          []string
+	Deleting            bool
 
 	LoadBalancer        bool
 	Class               string
@@ -118,6 +119,8 @@ type Endpoints struct {
 type Balancer struct {
 	// Ingress is empty until the load balancer has an address.
 	Ingress []Ingress
+	// Hold lists addresses for the agents to hold, which are published after Ingress.
+	Hold []netip.Addr
 	// Condition is zero while the work goes well but is not done.
 	Condition Condition
 }

@@ -178,28 +178,6 @@ func (d *decider) conclude(result offer) {
 	}
 }
 
-func (d *decider) serveCloud() offer {
-	if !d.options.Cloud {
-		d.out.Refused = true
-		return offer{ingress: d.svc.Ingress, findings: []*finding{failure(model.ReasonNoCloud,
-			"The Service is to get a cloud load balancer, but berth has no cloud configured: set the annotation %s to pool or node.", model.AnnotationMethod)}}
-	}
-	d.out.Cloud = &CloudOrder{d.svc.Service, d.req}
-	result := offer{ingress: d.svc.Ingress}
-	balancer := d.balancers[d.svc.Key]
-	if balancer != nil && len(balancer.Ingress) > 0 {
-		result.secured, result.ingress = true, balancer.Ingress
-		d.out.Target = addrsOf(balancer.Ingress)
-	}
-	switch {
-	case balancer != nil && balancer.Condition.Reason != "":
-		result.findings = []*finding{{Condition: balancer.Condition}}
-	case !result.secured:
-		result.findings = []*finding{failure(model.ReasonProvisioning, "The cloud is making the load balancer. If this lasts, read the controller's log.").mayPass()}
-	}
-	return result
-}
-
 // releaseRest lets go of what the Service no longer needs. A published address goes only once another is secured.
 func (d *decider) releaseRest(secured bool) {
 	var unpublished []model.Record
@@ -217,7 +195,7 @@ func (d *decider) releaseRest(secured bool) {
 	if secured && !d.keepNodeService {
 		d.out.ReleaseNodeService = d.nodeServices[d.svc.Key]
 	}
-	d.out.ReleaseCloud = secured && d.out.Cloud == nil && d.hasCloud(d.svc.Key)
+	d.out.ReleaseCloud = d.out.Cloud == nil && ((secured && d.hasCloud(d.svc.Key)) || (d.svc.Deleting && (d.hasCloud(d.svc.Key) || d.out.Method == model.MethodCloud)))
 }
 
 func (d *decider) shows(addr netip.Addr, ingress []model.Ingress) bool {

@@ -27,7 +27,7 @@ func (d *decider) method() model.Method {
 func (d *decider) methodOfAddress(addr netip.Addr, has model.Method) model.Method {
 	_, recorded := d.recordsOf[d.svc.Key][addr]
 	switch {
-	case recorded:
+	case recorded && !fromCloud(d.records[addr]):
 		return model.MethodPool
 	case d.net.ofNode[addr] && (has == model.MethodNode || d.freshMethod() == model.MethodNode):
 		return model.MethodNode
@@ -63,7 +63,7 @@ func (d *decider) poolMatches() bool {
 
 // present is the method by which the Service has an address, or empty.
 func (d *decider) present() model.Method {
-	records := d.Records(d.svc.Key)
+	records := d.poolRecords()
 	onNodes := d.nodeServices[d.svc.Key] != nil
 	showsNodes := slices.ContainsFunc(addrsOf(d.svc.Ingress), d.isNodeAddress)
 	switch {

@@ -39,7 +39,7 @@ func (d *decider) choose(family model.Family) (*model.Record, *finding) {
 
 // ownRecords lists the Service's records of a family, the one it most surely has first.
 func (d *decider) ownRecords(family model.Family) []*model.Record {
-	records := filter(d.Records(d.svc.Key), func(r *model.Record) bool { return model.FamilyOf(r.Addr) == family })
+	records := filter(d.poolRecords(), func(r *model.Record) bool { return model.FamilyOf(r.Addr) == family })
 	slices.SortStableFunc(records, func(a, b *model.Record) int {
 		return cmp.Or(
 			trueFirst(d.shows(a.Addr, d.svc.Ingress), d.shows(b.Addr, d.svc.Ingress)),

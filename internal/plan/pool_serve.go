@@ -39,7 +39,7 @@ func (d *decider) servePool() offer {
 		}
 		d.fill(&result, s)
 	}
-	if !result.secured && len(d.Records(d.svc.Key)) == 0 {
+	if !result.secured && len(d.poolRecords()) == 0 {
 		result.ingress = d.svc.Ingress
 	}
 	result.ingress = d.withUnrecorded(result)
@@ -132,7 +132,7 @@ func (d *decider) held(family model.Family) *model.Record {
 
 // keepPoolAddresses keeps up the addresses that the Service has, whatever it asks for.
 func (d *decider) keepPoolAddresses() (ingress []model.Ingress) {
-	if len(d.Records(d.svc.Key)) == 0 {
+	if len(d.poolRecords()) == 0 {
 		return d.svc.Ingress
 	}
 	for _, family := range d.svc.Families {

@@ -81,6 +81,10 @@ type Balancer struct {
 	// Nodes are all nodes with a known instance, ready or not. Any may come to hold a Result.Hold.
 	Nodes []Backend
 
+	// OnlyNodesChanged is true if the last Ensure succeeded not long ago, and only Backends and
+	// Nodes differ from it. A Provider that must spare calls may then trust what it saw.
+	OnlyNodesChanged bool
+
 	// Allowed lists the IDs and addresses that an administrator has opened to the Service's namespace.
 	Allowed []string
 	// Cluster is set for Ensure and Diagnose.

@@ -1,0 +1,119 @@
+package cloud
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/internal/model"
+	"berth.dev/berth/internal/plan"
+	"berth.dev/berth/internal/provider"
+)
+
+// Account is a cluster's cloud, as a command sees it.
+type Account struct {
+	provider.Provider
+	*View
+}
+
+// ReadSecret returns nil if there is no such Secret.
+func ReadSecret(ctx context.Context, c client.Reader, namespace, name string) (provider.Credentials, error) {
+	var secret corev1.Secret
+	if err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, &secret); apierrors.IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("read the Secret %s/%s: %w", namespace, name, err)
+	}
+	return *CredentialsOf(&secret), nil
+}
+
+// Connect reads the Nodes and Namespaces, and opens the cloud. It asks the cloud nothing.
+func Connect(ctx context.Context, c client.Reader, options Options, config provider.Config, snapshot model.Snapshot) (Account, error) {
+	var nodes corev1.NodeList
+	var namespaces corev1.NamespaceList
+	if err := errors.Join(c.List(ctx, &nodes), c.List(ctx, &namespaces)); err != nil {
+		return Account{}, fmt.Errorf("read the cluster: %w", err)
+	}
+	view := NewView(options.Cloud, options.StrictExclusion)
+	for _, node := range nodes.Items {
+		view.setNode(node.Name, TrimNode(&node))
+	}
+	for _, namespace := range namespaces.Items {
+		view.setNamespace(namespace.Name, NamespaceFromAPI(&namespace))
+	}
+	for _, report := range snapshot.Reports {
+		view.setReport(report.Node, &report)
+	}
+	for _, slice := range snapshot.Endpoints {
+		view.setEndpoints(slice.Slice, &slice)
+	}
+	config.ClusterID = cmp.Or(options.ClusterID, view.ClusterID())
+	opened, err := options.Cloud.Open(config)
+	if err != nil {
+		return Account{}, fmt.Errorf("use the %s credentials: %w", options.Cloud.Title, err)
+	}
+	return Account{opened, view}, nil
+}
+
+// Verify tests the credentials, finds the nodes' instances, and returns what the cloud has to say.
+func (a Account) Verify(ctx context.Context) (notes []string, err error) {
+	nodes := a.Nodes()
+	err = Persist(ctx, patience, func() (err error) {
+		if notes, err = a.Check(ctx, nodes); err != nil {
+			return err
+		}
+		instances, err := a.Instances(ctx, nodes)
+		a.SetInstances(nodes, instances)
+		return err
+	})
+	return notes, err
+}
+
+// Persist repeats a call while its failure should pass, up to a limit.
+func Persist(ctx context.Context, limit time.Duration, call func() error) error {
+	var retry backoff
+	for end := time.Now().Add(limit); ; {
+		err := call()
+		if retry.note(err); err == nil || !provider.Explain(err).Passing() || retry.next.After(end) || !sleep(ctx, time.Until(retry.next)) {
+			return err
+		}
+	}
+}
+
+// Disown marks a Service that is meant for another of the cloud's controllers as being of that controller's class.
+func Disown(cloud provider.Cloud, svc *model.Service) *model.Service {
+	if cloud.OtherOwner != nil && svc.LoadBalancer && svc.Class == "" {
+		svc.Class = cloud.OtherOwner(svc)
+	}
+	return svc
+}
+
+// Orders lists the Services that have a cloud load balancer, or would get one.
+func Orders(cloud provider.Cloud, snapshot model.Snapshot, options plan.Options) (orders []plan.CloudOrder) {
+	options.Cloud, snapshot.Services = true, slices.Clone(snapshot.Services)
+	for i := range snapshot.Services {
+		Disown(cloud, &snapshot.Services[i])
+	}
+	cluster := plan.NewCluster(snapshot, options)
+	for _, key := range cluster.Served() {
+		if order := cluster.Decide(key, time.Now()).Cloud; order != nil {
+			orders = append(orders, *order)
+		}
+	}
+	return orders
+}
+
+// Describe names a resource in one line.
+func Describe(resource provider.Resource) string {
+	if resource.Address == "" {
+		return fmt.Sprintf("%s %s of %s", resource.Kind, resource.ID, resource.Service)
+	}
+	return fmt.Sprintf("%s %s (%s) of %s", resource.Kind, resource.ID, resource.Address, resource.Service)
+}

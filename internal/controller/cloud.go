@@ -1,0 +1,71 @@
+package controller
+
+import (
+	"context"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/model"
+	"berth.dev/berth/internal/provider"
+)
+
+// UseCloud makes the Controller serve through a cloud too. It is called before Run.
+func (c *Controller) UseCloud(chosen provider.Cloud, clusterID string) {
+	c.cloud = &cloud.Options{Cloud: chosen, ClusterID: clusterID, StrictExclusion: c.options.StrictExclusion}
+}
+
+// termOptions gives each term a cloud reconciler of its own, so that no order outlives its term.
+func (c *Controller) termOptions() Options {
+	options := c.options
+	if c.cloud != nil {
+		options.Cloud = cloudTerm{cloud.New(*c.cloud, cloud.NewAPI(c.client), c.log), c}
+	}
+	return options
+}
+
+func (c *Controller) serviceFromAPI(in *corev1.Service) *model.Service {
+	if c.cloud == nil {
+		return kube.ServiceFromAPI(in)
+	}
+	return cloud.Disown(c.cloud.Cloud, kube.ServiceFromAPI(in))
+}
+
+// cloudTerm feeds a cloud reconciler from watches of its own.
+type cloudTerm struct {
+	*cloud.Reconciler
+	controller *Controller
+}
+
+func (t cloudTerm) Run(ctx context.Context, report func(model.Key, *model.Balancer)) {
+	var group sync.WaitGroup
+	defer group.Wait()
+	var ready []<-chan struct{}
+	start := func(f feed, scope client.ListOptions) {
+		group.Go(func() { t.controller.runFeed(ctx, f, scope) })
+		ready = append(ready, f.loaded)
+	}
+	var everywhere client.ListOptions
+	start(newFeed(&corev1.NodeList{}, cloud.TrimNode, (*corev1.Node).GetName, t.SetNode), everywhere)
+	start(newFeed(&corev1.NamespaceList{}, cloud.NamespaceFromAPI, func(v *cloud.Namespace) string { return v.Name }, t.SetNamespace), everywhere)
+	start(newFeed(&v1alpha1.NodeReportList{}, kube.ReportFromAPI, func(v *model.Report) string { return v.Node }, t.SetReport), everywhere)
+	start(newFeed(&discoveryv1.EndpointSliceList{}, kube.EndpointsFromAPI, sliceKey, t.SetEndpoints), everywhere)
+	// Asking by name needs the right to that one Secret only.
+	start(newFeed(&corev1.SecretList{}, cloud.CredentialsOf, func(*provider.Credentials) string { return model.CloudSecret },
+		func(_ string, credentials *provider.Credentials) { t.SetCredentials(credentials) }),
+		client.ListOptions{Namespace: model.Namespace, FieldSelector: fields.OneTermEqualSelector("metadata.name", model.CloudSecret)})
+	for _, loaded := range ready {
+		select {
+		case <-loaded:
+		case <-ctx.Done():
+			return
+		}
+	}
+	t.Reconciler.Run(ctx, report)
+}
