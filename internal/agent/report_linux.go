@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 
 	"berth.dev/berth/internal/api/v1alpha1"
 	"berth.dev/berth/internal/hold"
@@ -44,6 +45,8 @@ type failures struct {
 
 func (f failures) any() bool { return errors.Join(f.filter, f.arp, f.engine, f.state) != nil }
 
+var dmi = sync.OnceValues(host.DMI)
+
 func (o observations) report() v1alpha1.Report {
 	report := v1alpha1.Report{
 		Version:    version.String(),
@@ -54,6 +57,7 @@ func (o observations) report() v1alpha1.Report {
 		Foreign:    slices.Clone(o.own),
 		Problems:   upTo(maxProblems, o.problems()),
 	}
+	report.Vendor, report.Product = dmi()
 	if o.network.IPVS {
 		report.Proxy.Mode = "ipvs"
 	}

@@ -1,10 +1,20 @@
 package cli
 
 import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
 
+	"berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/install"
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/model"
 	"berth.dev/berth/internal/provider"
 )
 
@@ -18,9 +28,51 @@ func cloudNamed(name string) (*provider.Cloud, error) {
 	if strings.TrimSpace(name) == "" {
 		return nil, nil
 	}
-	cloud, err := clouds().Named(name)
+	chosen, err := clouds().Named(name)
 	if err != nil {
 		return nil, usagef("--cloud: %w", err)
 	}
-	return &cloud, nil
+	return &chosen, nil
+}
+
+func cloudRequest(named, copyKeys bool) install.CloudRequest {
+	home, _ := os.UserHomeDir() // Without one, there are no files to look in.
+	return install.CloudRequest{Known: clouds(), Named: named, Operator: provider.Operator{Getenv: os.Getenv, Home: home, CopyKeys: copyKeys}}
+}
+
+// observe reads the cluster, without the Services that are for another of the cloud's controllers.
+func observe(ctx context.Context, cluster install.Cluster) (install.Observation, error) {
+	seen, err := cluster.Observe(ctx)
+	if chosen, unknown := clouds().Named(seen.Cloud); unknown == nil {
+		for i := range seen.Snapshot.Services {
+			cloud.Disown(chosen, &seen.Snapshot.Services[i])
+		}
+	}
+	return seen, err
+}
+
+// checkCloud tests the stored credentials from where the controller runs.
+func checkCloud(ctx context.Context, config *rest.Config, options cloud.Options, out io.Writer) error {
+	c, err := kube.NewClient(config)
+	if err != nil {
+		return err
+	}
+	credentials, err := cloud.ReadSecret(ctx, c, model.Namespace, model.CloudSecret)
+	if err != nil {
+		return err
+	}
+	account, err := cloud.Connect(ctx, c, options, provider.Config{Credentials: credentials, OnNode: true}, model.Snapshot{})
+	if err != nil {
+		return err
+	}
+	notes, err := account.Verify(ctx)
+	if err != nil {
+		return err
+	}
+	problems, none := account.Unmatched()
+	if none {
+		return fmt.Errorf("%s. %s", problems[0], cloud.MatchFix(options.Cloud))
+	}
+	_, err = fmt.Fprintln(out, strings.Join(slices.Concat([]string{"The credentials work."}, notes, problems), "\n"))
+	return err
 }

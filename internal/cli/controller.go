@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"berth.dev/berth/internal/cloud"
 	"berth.dev/berth/internal/controller"
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/model"
@@ -15,7 +16,7 @@ import (
 type controllerFlags struct {
 	kubeconfig, defaultMethod, cloud, clusterID, healthAddress string
 	apiServers                                                 []string
-	strictExclusion                                            bool
+	strictExclusion, checkCloud                                bool
 }
 
 func newControllerCommand(streams Streams) *cobra.Command {
@@ -34,6 +35,7 @@ and the others stand by. Addresses go on serving while none runs.`,
 	cmd.Flags().StringSliceVar(&flags.apiServers, "api-servers", nil, "API server URLs to try until the cluster names its own")
 	cmd.Flags().StringVar(&flags.defaultMethod, "default-method", "", "the one method for Services that ask for none: node, pool or cloud")
 	addCloudFlag(cmd, &flags.cloud, "make load balancers and initialise nodes in the cloud `NAME`, with the Secret "+model.Namespace+"/"+model.CloudSecret)
+	cmd.Flags().BoolVar(&flags.checkCloud, "check-cloud", false, "test the cloud's credentials from here, and exit")
 	cmd.Flags().StringVar(&flags.clusterID, "cluster-id", "", "name that marks this cluster's cloud resources")
 	cmd.Flags().BoolVar(&flags.strictExclusion, "strict-exclusion", false, "never use nodes with the exclusion label, even if no other is left")
 	cmd.Flags().StringVar(&flags.healthAddress, "health-address", "", "HOST:PORT on which to serve /livez and /readyz")
@@ -49,12 +51,18 @@ func runController(ctx context.Context, flags controllerFlags, streams Streams) 
 	if err != nil {
 		return err
 	}
+	if flags.checkCloud && chosen == nil {
+		return usagef("--check-cloud needs --cloud")
+	}
 	if _, err := kube.NewAPIServers(flags.apiServers); err != nil {
 		return usageError{err}
 	}
 	config, servers, err := kube.Connect(flags.kubeconfig, flags.apiServers)
 	if err != nil {
 		return err
+	}
+	if flags.checkCloud {
+		return checkCloud(ctx, config, cloud.Options{Cloud: *chosen, ClusterID: flags.clusterID}, streams.Out)
 	}
 	log := newLogger(streams)
 	c, err := controller.New(config, servers, controller.Options{DefaultMethod: method, StrictExclusion: flags.strictExclusion}, log)

@@ -18,14 +18,14 @@ import (
 )
 
 type installCommand struct {
-	streams       Streams
-	kubeconfig    string
-	settings      install.Settings
-	method        string
-	pool          []string
-	dryRun, check bool
-	wait          bool
-	timeout       time.Duration
+	streams             Streams
+	kubeconfig          string
+	settings            install.Settings
+	method              string
+	pool                []string
+	dryRun, check       bool
+	wait, yes, copyKeys bool
+	timeout             time.Duration
 }
 
 func newInstallCommand(streams Streams) *cobra.Command {
@@ -38,12 +38,16 @@ func newInstallCommand(streams Streams) *cobra.Command {
 			"value, and an empty one (--cluster-id=) drops it.",
 		Example: "  berth install\n" +
 			"  berth install --pool 192.0.2.200-192.0.2.210\n" +
+			"  berth install --cloud linode\n" +
 			"  berth install --image registry.example.com/berth --dry-run > berth.yaml",
 		Args: cobra.NoArgs,
 		RunE: c.run,
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVar(&c.pool, "pool", nil, "set the Pool named default to `RANGE`: a CIDR, first-last or one address (repeatable)")
+	addCloudFlag(cmd, &c.settings.Cloud, "give Services load balancers of the cloud `NAME`, and initialise its nodes")
+	flags.BoolVar(&c.copyKeys, "copy-credentials", false, "copy this machine's keys into the cluster, where the nodes' own identity would be used")
+	addYesFlag(cmd, &c.yes)
 	flags.StringVar(&c.method, "default-method", "", "use only `METHOD` for Services that ask for none: node, pool or cloud")
 	flags.StringVar(&c.settings.ClusterID, "cluster-id", "", "identify the cluster by `ID` in place of kube-system's UID")
 	flags.BoolVar(&c.settings.StrictExclusion, "strict-exclusion", false, "never use a node with the exclusion label, even if no other is left")
@@ -69,6 +73,10 @@ func (c *installCommand) run(cmd *cobra.Command, _ []string) (err error) {
 	if c.settings.DefaultMethod, err = model.ParseMethod(c.method); err != nil {
 		return usagef("--default-method: %w", err)
 	}
+	c.settings.Cloud = strings.ToLower(strings.TrimSpace(c.settings.Cloud))
+	if _, err := cloudNamed(c.settings.Cloud); err != nil {
+		return err
+	}
 	if c.pool, err = install.ParsePool(c.pool); err != nil {
 		return usageError{err}
 	}
@@ -82,12 +90,13 @@ func (c *installCommand) run(cmd *cobra.Command, _ []string) (err error) {
 	if err != nil {
 		return err
 	}
-	console := ui.NewConsole(c.streams.In, c.streams.Err, false)
+	console := ui.NewConsole(c.streams.In, c.streams.Err, c.yes)
 	defer console.Flush()
 	if !c.dryRun {
 		return c.install(cmd.Context(), console, install.Request{
 			Change:  func(earlier *install.Settings) { c.override(earlier, cmd.Flags()) },
 			Pool:    c.pool,
+			Cloud:   cloudRequest(cmd.Flags().Changed("cloud") || c.copyKeys, c.copyKeys),
 			Machine: thisMachine(tag, &imageMaker{streams: c.streams, console: console}),
 			Timeout: c.timeout,
 		})
@@ -95,6 +104,9 @@ func (c *installCommand) run(cmd *cobra.Command, _ []string) (err error) {
 	if len(c.pool) > 0 && c.settings.DefaultMethod == "" {
 		console.Warn("kubectl can create the Pool only on a second apply, once its kind exists.\n" +
 			"Add --default-method pool, or Services take the nodes' addresses in between.")
+	}
+	if c.settings.Cloud != "" {
+		console.Warn("The YAML holds no credentials. Make the Secret %s/%s, with the keys that the cloud's guide lists.", model.Namespace, model.CloudSecret)
 	}
 	return install.Spec{Settings: c.settings, Tag: tag, Pool: c.pool}.WriteYAML(c.streams.Out)
 }
@@ -113,6 +125,7 @@ func (c *installCommand) override(s *install.Settings, flags *pflag.FlagSet) {
 		"image":             func() { s.Image = given.Image },
 		"image-pull-secret": func() { s.ImagePullSecret = given.ImagePullSecret },
 		"default-method":    func() { s.DefaultMethod = given.DefaultMethod },
+		"cloud":             func() { s.Cloud = given.Cloud },
 		"cluster-id":        func() { s.ClusterID = given.ClusterID },
 		"strict-exclusion":  func() { s.StrictExclusion = given.StrictExclusion },
 		"api-servers":       func() { s.APIServers = given.APIServers },
@@ -139,6 +152,7 @@ func (c *installCommand) install(ctx context.Context, console *ui.Console, reque
 	if err := installation.Await(ctx); err != nil {
 		return err
 	}
+	installation.SuggestCloud(ctx)
 	return showOutcome(ctx, cluster, console, c.streams)
 }
 

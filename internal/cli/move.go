@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -92,7 +93,7 @@ func (c *moveCommand) run(ctx context.Context, console *ui.Console) error {
 	if err != nil {
 		return err
 	}
-	seen, err := cluster.Observe(ctx)
+	seen, err := observe(ctx, cluster)
 	if err != nil {
 		return err
 	}
@@ -101,6 +102,9 @@ func (c *moveCommand) run(ctx context.Context, console *ui.Console) error {
 		return err
 	}
 	moves, outcome := c.show(steps, console)
+	if chosen, unknown := clouds().Named(seen.Cloud); unknown == nil && slices.ContainsFunc(moves, func(s move.Step) bool { return s.To.Method == model.MethodCloud }) {
+		console.Warn("%s", chosen.Price)
+	}
 	if len(moves) == 0 || c.dryRun {
 		return outcome
 	}
@@ -138,7 +142,7 @@ func (c *moveCommand) show(steps []move.Step, console *ui.Console) (moves []move
 	for _, step := range steps {
 		if step.Stays == "" {
 			moves = append(moves, step)
-			rows = append(rows, ui.Cells(step.Key.String(), step.From.String(), ui.Few(texts(step.Old)), step.To.String(), ui.Few(texts(step.New))))
+			rows = append(rows, ui.Cells(step.Key.String(), step.From.String(), ui.Few(texts(step.Old)), step.To.String(), cmp.Or(ui.Few(texts(step.New)), "a new load balancer")))
 		}
 	}
 	if len(rows) > 0 {

@@ -66,7 +66,7 @@ func (c *statusCommand) run(ctx context.Context) error {
 }
 
 func gatherStatus(ctx context.Context, cluster install.Cluster) (status.Report, error) {
-	seen, err := cluster.Observe(ctx)
+	seen, err := observe(ctx, cluster)
 	if err != nil {
 		return status.Report{}, err
 	}

@@ -18,7 +18,7 @@ func newUninstallCommand(streams Streams) *cobra.Command {
 		Short: "Take berth out of the cluster and off its nodes",
 		Long: "List the Services that will stop answering, ask, and take berth out of the cluster\n" +
 			"and off its nodes. Pools and address records stay, so that a new install gives\n" +
-			"each Service the same address.",
+			"each Service the same address. So do a cloud's load balancers, unless you say otherwise.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := checkTimeout(removal.Patience); err != nil {
@@ -30,10 +30,11 @@ func newUninstallCommand(streams Streams) *cobra.Command {
 			}
 			console := ui.NewConsole(streams.In, streams.Err, yes)
 			defer console.Flush()
+			removal.Clouds, removal.Ask = clouds(), !yes
 			return install.Uninstall(cmd.Context(), cluster, removal, console)
 		},
 	}
-	cmd.Flags().BoolVar(&removal.Purge, "purge", false, "also delete the Pools, the address records and berth's kinds")
+	cmd.Flags().BoolVar(&removal.Purge, "purge", false, "also delete the Pools, the address records, the cloud's load balancers and berth's kinds")
 	cmd.Flags().DurationVar(&removal.Patience, "timeout", 30*time.Second, "go on without a node that has not finished a step after `DURATION`")
 	addYesFlag(cmd, &yes)
 	addKubeconfigFlag(cmd, &kubeconfig)

@@ -21,6 +21,8 @@ import (
 type Account struct {
 	provider.Provider
 	*View
+	// ID marks the cluster's resources.
+	ID string
 }
 
 // ReadSecret returns nil if there is no such Secret.
@@ -59,21 +61,53 @@ func Connect(ctx context.Context, c client.Reader, options Options, config provi
 	if err != nil {
 		return Account{}, fmt.Errorf("use the %s credentials: %w", options.Cloud.Title, err)
 	}
-	return Account{opened, view}, nil
+	return Account{opened, view, config.ClusterID}, nil
 }
 
 // Verify tests the credentials, finds the nodes' instances, and returns what the cloud has to say.
 func (a Account) Verify(ctx context.Context) (notes []string, err error) {
-	nodes := a.Nodes()
 	err = Persist(ctx, patience, func() (err error) {
-		if notes, err = a.Check(ctx, nodes); err != nil {
-			return err
-		}
-		instances, err := a.Instances(ctx, nodes)
-		a.SetInstances(nodes, instances)
+		notes, err = a.Check(ctx, a.Nodes())
 		return err
 	})
-	return notes, err
+	if err != nil {
+		return nil, err
+	}
+	return notes, a.FindInstances(ctx)
+}
+
+// FindInstances fills in the Matches.
+func (a Account) FindInstances(ctx context.Context) error {
+	return Persist(ctx, patience, func() error {
+		instances, err := a.Instances(ctx, a.Nodes())
+		if err == nil {
+			a.SetInstances(a.Nodes(), instances)
+		}
+		return err
+	})
+}
+
+// Resources lists what is marked as the cluster's, by Service.
+func (a Account) Resources(ctx context.Context) (owned []provider.Resource, err error) {
+	err = Persist(ctx, patience, func() (err error) {
+		owned, err = a.Owned(ctx)
+		return err
+	})
+	slices.SortStableFunc(owned, func(a, b provider.Resource) int { return a.Service.Compare(b.Service) })
+	return owned, err
+}
+
+// Unmatched says why each node with no known instance has none. none is true if every node
+// is such a one and no instance even resembles it, as with another account's credentials.
+func (a Account) Unmatched() (problems []string, none bool) {
+	none = len(a.Matches()) > 0
+	for _, match := range a.Matches() {
+		if match.Instance == nil {
+			problems = append(problems, match.Problem)
+		}
+		none = none && match.Instance == nil && !match.Ambiguous
+	}
+	return problems, none
 }
 
 // Persist repeats a call while its failure should pass, up to a limit.

@@ -12,7 +12,9 @@ import (
 type existing map[string]*unstructured.Unstructured
 
 // allObjects lists every object that any install has. Only their names are of use.
-func allObjects() ([]*unstructured.Unstructured, error) { return Spec{Tag: "any"}.Objects() }
+func allObjects() ([]*unstructured.Unstructured, error) {
+	return Spec{Tag: "any", Settings: Settings{Cloud: "any"}}.Objects()
+}
 
 func (c Cluster) existing(ctx context.Context, objects []*unstructured.Unstructured) (existing, error) {
 	found := existing{}

@@ -25,6 +25,7 @@ type Request struct {
 	// Change edits the settings of the last install, or empty ones.
 	Change  func(*Settings)
 	Pool    []string
+	Cloud   CloudRequest
 	Machine Machine
 	Timeout time.Duration // for each wait
 }
@@ -40,13 +41,14 @@ type Installation struct {
 	objects   []*unstructured.Unstructured
 	before    existing
 	found     survey.Cluster
+	cloud     *cloudInstall // nil with no cloud
 }
 
 // Prepare checks the cluster and reports what an install would change.
 func Prepare(ctx context.Context, cluster Cluster, request Request, progress Progress) (*Installation, error) {
 	i := &Installation{cluster: cluster, progress: progress, request: request, spec: Spec{Tag: request.Machine.Tag, Pool: request.Pool}}
 	progress.Wait("Checking the cluster at %s", cluster.Host)
-	for _, step := range []func(context.Context) error{i.checkAccess, i.readEarlierInstall, i.surveyCluster, i.render, i.showChanges} {
+	for _, step := range []func(context.Context) error{i.checkAccess, i.readEarlierInstall, i.surveyCluster, i.render, i.showChanges, i.prepareCloud} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
@@ -69,7 +71,11 @@ func (i *Installation) checkAccess(ctx context.Context) error {
 }
 
 func (i *Installation) readEarlierInstall(ctx context.Context) (err error) {
-	if i.before, err = i.cluster.existing(ctx, i.objects); err != nil {
+	all, err := allObjects()
+	if err != nil {
+		return err
+	}
+	if i.before, err = i.cluster.existing(ctx, slices.Concat(i.objects, slices.DeleteFunc(all, func(o *unstructured.Unstructured) bool { return !isCloudRights(o) }))); err != nil {
 		return err
 	}
 	if owner := i.before.owner(); owner != "" {
@@ -148,7 +154,7 @@ func (i *Installation) showChanges(ctx context.Context) error {
 
 // Apply puts berth in place. Run again after any failure, it carries on.
 func (i *Installation) Apply(ctx context.Context) error {
-	for _, step := range []func(context.Context) error{i.loadImageHere, i.awaitRemoval, i.tryImage, i.applyObjects, i.recallAgents, i.replaceStuckPods} {
+	for _, step := range []func(context.Context) error{i.confirmBilling, i.loadImageHere, i.awaitRemoval, i.tryImage, i.applyCloud, i.applyObjects, i.recallAgents, i.replaceStuckPods} {
 		if err := step(ctx); err != nil {
 			return err
 		}

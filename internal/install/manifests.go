@@ -60,6 +60,9 @@ func (s Spec) Objects() ([]*unstructured.Unstructured, error) {
 	if s.Shape.NoPolicy {
 		objects = slices.DeleteFunc(objects, isPolicy)
 	}
+	if s.Settings.Cloud == "" {
+		objects = slices.DeleteFunc(objects, isCloudRights)
+	}
 	reference, err := s.Image()
 	if err != nil {
 		return nil, err

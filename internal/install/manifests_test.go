@@ -43,7 +43,7 @@ func wantError(t *testing.T, err error, want string) {
 }
 
 var everySetting = Settings{
-	Image: "registry.example.com/berth", ImagePullSecret: "pull", DefaultMethod: "pool", ClusterID: "007",
+	Image: "registry.example.com/berth", ImagePullSecret: "pull", DefaultMethod: "pool", Cloud: "linode", ClusterID: "007",
 	StrictExclusion: true, APIServers: []string{"https://192.0.2.2:6443", "https://[2001:db8::2]:6443"}, AllowRivals: true,
 }
 

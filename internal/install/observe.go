@@ -33,6 +33,8 @@ var ErrNotInstalled = errors.New("berth is not installed in this cluster: run `b
 type Observation struct {
 	Snapshot model.Snapshot
 	Options  plan.Options
+	// Cloud and ClusterID are the controller's flags of those names.
+	Cloud, ClusterID string
 	// Leader is empty if no controller runs.
 	Leader string
 	// Deployed is false if the controller has no Deployment, which is where Options come from.
@@ -67,6 +69,8 @@ func (c Cluster) ObserveController(ctx context.Context) (o Observation, err erro
 		o.Leader = ptr.Deref(lease.Spec.HolderIdentity, "")
 	}
 	o.Options, o.Deployed = optionsOf(&controller), controller.UID != ""
+	o.Cloud, o.ClusterID = flagOf(&controller, "cloud"), flagOf(&controller, "cluster-id")
+	o.Options.Cloud = o.Cloud != ""
 	return o, nil
 }
 
@@ -79,6 +83,15 @@ func optionsOf(controller *appsv1.Deployment) (options plan.Options) {
 		options.StrictExclusion = options.StrictExclusion || flags.On("strict-exclusion")
 	}
 	return options
+}
+
+func flagOf(controller *appsv1.Deployment, name string) (last string) {
+	for _, container := range controller.Spec.Template.Spec.Containers {
+		for _, value := range survey.Flags(container.Args).Values(name) {
+			last = value
+		}
+	}
+	return last
 }
 
 // Notify calls changed whenever a Service, Pool or report may have, until ctx ends.

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -26,6 +27,7 @@ type records struct {
 	nodeServices v1alpha1.NodeServiceList
 	reports      v1alpha1.NodeReportList
 	given        map[string][]string // addresses, by NAMESPACE/NAME
+	deletesCloud bool
 }
 
 func (c Cluster) records(ctx context.Context) (records, error) {
@@ -61,7 +63,7 @@ func (r records) gave(service corev1.Service, ingress corev1.LoadBalancerIngress
 	if condition == nil || condition.Reason == string(model.ReasonRivalController) {
 		return false
 	}
-	return meta.IsStatusConditionTrue(service.Status.Conditions, model.ConditionReady) ||
+	return (!r.outlivesBerth(service) && (condition.Status == metav1.ConditionTrue || slices.Contains(service.Finalizers, model.FinalizerCloud))) ||
 		slices.Contains(r.given[service.Namespace+"/"+service.Name], ingress.IP)
 }
 
@@ -119,6 +121,7 @@ func (u *uninstallation) clearServices(ctx context.Context) (err error) {
 	if u.records, err = u.cluster.records(ctx); err != nil {
 		return err
 	}
+	u.records.deletesCloud = u.cloud != nil && u.cloud.deletes
 	total := 0
 	for _, service := range u.records.services.Items {
 		if _, changed := u.records.withoutBerth(service); changed {

@@ -30,6 +30,7 @@ type Settings struct {
 	Image           string       `json:"image,omitempty"`
 	ImagePullSecret string       `json:"imagePullSecret,omitempty"`
 	DefaultMethod   model.Method `json:"defaultMethod,omitempty"`
+	Cloud           string       `json:"cloud,omitempty"`
 	ClusterID       string       `json:"clusterID,omitempty"`
 	StrictExclusion bool         `json:"strictExclusion,omitempty"`
 	APIServers      []string     `json:"apiServers,omitempty"`
@@ -72,7 +73,7 @@ func (s Settings) following(tag string) Settings {
 // flags writes the settings as the flags that would give them.
 func (s Settings) flags() []string {
 	return flagList(
-		"image", s.Image, "image-pull-secret", s.ImagePullSecret, "default-method", string(s.DefaultMethod), "cluster-id", s.ClusterID,
+		"image", s.Image, "image-pull-secret", s.ImagePullSecret, "default-method", string(s.DefaultMethod), "cloud", s.Cloud, "cluster-id", s.ClusterID,
 		"strict-exclusion", onlyTrue(s.StrictExclusion), "api-servers", strings.Join(s.APIServers, ","), "allow-rivals", onlyTrue(s.AllowRivals))
 }
 

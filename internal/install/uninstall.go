@@ -17,11 +17,15 @@ import (
 
 	"berth.dev/berth/internal/api/v1alpha1"
 	"berth.dev/berth/internal/model"
+	"berth.dev/berth/internal/provider"
 )
 
 // Removal is what the operator asks of an uninstall.
 type Removal struct {
 	Purge bool
+	// Ask is true if the operator is there to say whether cloud resources stay.
+	Ask    bool
+	Clouds provider.Clouds
 	// Patience bounds each wait for a node, which may be dead without the cluster knowing yet.
 	Patience time.Duration
 }
@@ -34,6 +38,7 @@ type uninstallation struct {
 	objects []*unstructured.Unstructured
 	before  existing
 	records records
+	cloud   *cloudRemoval // nil with no cloud
 	silent  []string
 }
 
@@ -49,7 +54,7 @@ func Uninstall(ctx context.Context, cluster Cluster, removal Removal, progress P
 		return nil
 	}
 	for _, step := range []func(context.Context) error{
-		u.ask, u.stopController, u.cleanNodes, u.stopAgents, u.clearServices, u.clearPools, u.removeObjects, u.removeNamespace,
+		u.readCloud, u.ask, u.stopController, u.clearCloud, u.cleanNodes, u.stopAgents, u.clearServices, u.clearPools, u.removeCloudSecret, u.removeObjects, u.removeNamespace,
 	} {
 		if err := step(ctx); err != nil {
 			return err
@@ -101,7 +106,7 @@ func (u *uninstallation) anythingToRemove() bool {
 func (u *uninstallation) ask(ctx context.Context) error {
 	if dark := u.records.goingDark(); len(dark) > 0 {
 		u.progress.Warn("These Services will stop answering on these addresses:\n%s", strings.Join(dark, "\n"))
-	} else {
+	} else if u.cloud == nil || len(u.cloud.lines) == 0 {
 		u.progress.Done("No Service has an address from berth")
 	}
 	if kept := u.records.describe(); u.Purge && len(kept) > 0 {
@@ -244,6 +249,7 @@ func (c Cluster) othersInNamespace(ctx context.Context) ([]string, error) {
 }
 
 func (u *uninstallation) listKept() {
+	u.listKeptInCloud()
 	if kept := u.records.describe(); len(kept) > 0 && !u.Purge {
 		u.progress.Note("Kept, so that a new install gives each Service the same address (--purge deletes them):\n  %s", strings.Join(kept, "\n  "))
 	}

@@ -79,6 +79,7 @@ func (s Spec) controller(reference string) *appsv1.Deployment {
 	container := &pod.Spec.Containers[0]
 	container.Args = append(container.Args, flagList(
 		"default-method", string(s.Settings.DefaultMethod),
+		"cloud", s.Settings.Cloud,
 		"cluster-id", s.Settings.ClusterID,
 		"strict-exclusion", onlyTrue(s.Settings.StrictExclusion))...)
 	replicas := int32(1)

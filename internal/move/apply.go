@@ -123,5 +123,5 @@ func (s Step) poolOf(ctx context.Context, c client.Client, entry model.Ingress) 
 		return "", false, client.IgnoreNotFound(err)
 	}
 	record := kube.RecordFromAPI(&address)
-	return address.Spec.Pool, record != nil && record.UseIndex(s.Key) >= 0, nil
+	return address.Spec.Pool, record != nil && record.Pool != model.PoolOfCloud && record.UseIndex(s.Key) >= 0, nil
 }

@@ -126,7 +126,7 @@ func annotationsFor(service *model.Service, request plan.Request, to Target) map
 // foresee asks the controller's own code, and notes what the Service takes so that the next preview counts it.
 func (s *Step) foresee(cluster *plan.Cluster) {
 	decision := cluster.Preview(s.Key, s.annotations)
-	if decision.Refused || len(decision.Target) == 0 {
+	if decision.Refused || (len(decision.Target) == 0 && s.To.Method != model.MethodCloud) {
 		s.Stays, s.Refused = cmp.Or(decision.Condition.Message, "no address is available there"), true
 		return
 	}

@@ -24,6 +24,16 @@ type Report struct {
 	// +optional
 	Version string `json:"version,omitempty"`
 
+	// Vendor is the machine's maker, as its firmware says. A cloud is recognised by it.
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	Vendor string `json:"vendor,omitempty"`
+
+	// Product is the machine's model, as its firmware says.
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	Product string `json:"product,omitempty"`
+
 	// Links lists the links that could carry an address.
 	// +kubebuilder:validation:MaxItems=256
 	// +optional

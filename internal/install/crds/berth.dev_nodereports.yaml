@@ -181,6 +181,10 @@ spec:
                   type: object
                 maxItems: 64
                 type: array
+              product:
+                description: Product is the machine's model, as its firmware says.
+                maxLength: 64
+                type: string
               proxy:
                 description: Proxy describes kube-proxy or its replacement.
                 properties:
@@ -207,6 +211,11 @@ spec:
                   type: string
                 maxItems: 16384
                 type: array
+              vendor:
+                description: Vendor is the machine's maker, as its firmware says.
+                  A cloud is recognised by it.
+                maxLength: 64
+                type: string
               version:
                 description: Version is the agent's release.
                 type: string
