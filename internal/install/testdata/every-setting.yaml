@@ -10,7 +10,7 @@ spec:
 ---
 apiVersion: v1
 data:
-  settings.json: '{"version":1,"image":"registry.example.com/berth","imagePullSecret":"pull","defaultMethod":"pool","clusterID":"007","strictExclusion":true,"apiServers":["https://192.0.2.2:6443","https://[2001:db8::2]:6443"],"allowRivals":true}'
+  settings.json: '{"version":1,"image":"registry.example.com/berth","imagePullSecret":"pull","defaultMethod":"pool","cloud":"linode","clusterID":"007","strictExclusion":true,"apiServers":["https://192.0.2.2:6443","https://[2001:db8::2]:6443"],"allowRivals":true}'
 kind: ConfigMap
 metadata:
   labels:
@@ -152,6 +152,7 @@ spec:
         - --health-address=127.0.0.1:7782
         - --api-servers=https://192.0.2.2:6443,https://[2001:db8::2]:6443
         - --default-method=pool
+        - --cloud=linode
         - --cluster-id=007
         - --strict-exclusion=true
         image: registry.example.com/berth:v1.2.3
