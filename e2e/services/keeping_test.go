@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"berth.dev/berth/internal/api/v1alpha1"
 	"berth.dev/berth/internal/lab"
 	"berth.dev/berth/internal/model"
 )
@@ -78,6 +79,21 @@ func TestNothingButARequestRenumbers(t *testing.T) {
 	cluster.AddPool(t, "next", "198.18.10.40")
 	has(t, web, ip("198.18.10.40"))
 	gone(t, record(addr))
+}
+
+func TestARecordFromABackupWaitsForItsService(t *testing.T) {
+	addr := ip("198.18.16.7")
+	restored := record(addr)
+	restored.Spec = v1alpha1.AddressSpec{Address: addr.String(), Pool: "lan", Published: true, Services: []v1alpha1.ServiceUse{{Namespace: "default", Name: "web", UID: "old"}}}
+	if err := cluster.Kube.Create(t.Context(), restored, client.FieldOwner("backup")); err != nil {
+		t.Fatal(err)
+	}
+	poolIs(t, cluster.AddPool(t, "lan", "198.18.16.0/28"), model.ReasonAvailable, 1, "15")
+	web := cluster.Deploy(t, "web", nil, n1)
+	has(t, web, addr)
+	reaches(t, web, addr, 80)
+	web.Delete(t)
+	gone(t, restored)
 }
 
 func TestAMoveOutlastsItsAnnotation(t *testing.T) {
@@ -190,6 +206,7 @@ func TestAStandbyTakesOver(t *testing.T) {
 }
 
 func TestTheControllerOutlivesItsLease(t *testing.T) {
+	has(t, cluster.Deploy(t, "before", ports(lab.TCP(81))), n1.IPv4, n2.IPv4)
 	logged := len(cluster.Controller.Log())
 	cluster.APIServer.Freeze(t)
 	lab.Eventually(t, "the term to end", func() error {
