@@ -57,8 +57,14 @@ func burst(b *testing.B, byHand bool) time.Duration {
 		}
 	}
 	took := time.Since(start)
-	b.Logf("the controller made %d requests", len(cluster.Requests(b, "controller", start)))
-	if err := cluster.Kube.DeleteAllOf(ctx, &corev1.Service{}, client.InNamespace("default"), mine); err != nil {
+	b.Logf("%s, and %d requests by the controller", took, len(cluster.Requests(b, "controller", start)))
+	// One request for them all would outlast the API server's limit.
+	var deleters errgroup.Group
+	deleters.SetLimit(32)
+	for i := range count {
+		deleters.Go(func() error { return cluster.Kube.Delete(ctx, lab.NewService(fmt.Sprint("burst-", i))) })
+	}
+	if err := deleters.Wait(); err != nil {
 		b.Fatal(err)
 	}
 	return took
