@@ -20,11 +20,11 @@ import (
 )
 
 type doctorCommand struct {
-	streams                      Streams
-	kubeconfig, hostRoot, bundle string
-	scope                        doctor.Scope
-	format                       outputFormat
-	host, noDial                 bool
+	streams                             Streams
+	kubeconfig, hostRoot, bundle, cloud string
+	scope                               doctor.Scope
+	format                              outputFormat
+	host, noDial                        bool
 }
 
 func newDoctorCommand(streams Streams) *cobra.Command {
@@ -45,6 +45,9 @@ func newDoctorCommand(streams Streams) *cobra.Command {
 			}
 			c.scope.Namespace = strings.ToLower(strings.TrimSpace(c.scope.Namespace))
 			c.host = c.host || cmd.Flags().Changed("host-root")
+			if _, err := cloudNamed(c.cloud); err != nil {
+				return err
+			}
 			return c.run(cmd.Context())
 		},
 	}
@@ -54,6 +57,7 @@ func newDoctorCommand(streams Streams) *cobra.Command {
 	flags.StringVar(&c.hostRoot, "host-root", "/", "as --host, with the node's files under `DIR`")
 	flags.BoolVar(&c.noDial, "no-dial", false, "open no connection to any Service")
 	flags.StringVar(&c.bundle, "bundle", "", "also write the report and its facts, with secrets removed, to the new `FILE`")
+	addCloudFlag(cmd, &c.cloud, "also ask the cloud `NAME`, with this machine's credentials, where berth does not use it")
 	c.format.addTo(cmd)
 	addKubeconfigFlag(cmd, &c.kubeconfig)
 	cmd.AddCommand(newExplainCommand(streams))
@@ -109,6 +113,7 @@ func (c *doctorCommand) gather(ctx context.Context) (facts *doctor.Facts, err er
 	if doctor.Gather(ctx, cluster, facts, !c.noDial); ctx.Err() != nil {
 		return nil, errors.New("stopped before the cluster was read")
 	}
+	doctor.GatherCloud(ctx, cluster, facts, cloudRequest(false, false), c.cloud)
 	// A node's files are worth a report even to a user who may not list Services.
 	if err := facts.Validate(); err != nil && (!c.host || c.scope.Name != "") {
 		return nil, err

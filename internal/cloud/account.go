@@ -59,7 +59,7 @@ func Connect(ctx context.Context, c client.Reader, options Options, config provi
 	config.ClusterID = cmp.Or(options.ClusterID, view.ClusterID())
 	opened, err := options.Cloud.Open(config)
 	if err != nil {
-		return Account{}, fmt.Errorf("use the %s credentials: %w", options.Cloud.Title, err)
+		return Account{}, provider.Denied("The %s credentials cannot be used: %v.", options.Cloud.Title, err)
 	}
 	return Account{opened, view, config.ClusterID}, nil
 }

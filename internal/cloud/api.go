@@ -3,6 +3,7 @@ package cloud
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -120,4 +121,20 @@ func CredentialsOf(secret *corev1.Secret) *provider.Credentials {
 		credentials[key] = string(value)
 	}
 	return &credentials
+}
+
+// ReadOnly is the provider.Cluster for Diagnose.
+func ReadOnly(c client.Client, namespace string) provider.Cluster {
+	return readOnly{kubernetes{c}, namespace}
+}
+
+type readOnly struct {
+	api       API
+	namespace string
+}
+
+func (readOnly) Claim(context.Context) error { return errors.New("a diagnosis changes nothing") }
+
+func (r readOnly) Certificate(ctx context.Context, secret string) (provider.Certificate, error) {
+	return r.api.Certificate(ctx, model.Key{Namespace: r.namespace, Name: secret})
 }

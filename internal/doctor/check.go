@@ -54,6 +54,7 @@ func Catalog() []Check {
 		controllerChecks,
 		nodeChecks,
 		cloudEventChecks,
+		cloudChecks(),
 		peerChecks,
 		networkChecks,
 		endpointChecks,

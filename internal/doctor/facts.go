@@ -47,6 +47,8 @@ type Facts struct {
 	KubeProxy string // its configuration file
 	MetalLB   MetalLB
 	Berth     install.Observation
+	// Cloud is nil unless berth uses a cloud, or the operator names one.
+	Cloud *CloudFacts
 
 	// LastWords has the end of the log of each controller's pod that keeps crashing.
 	LastWords map[model.Key]string

@@ -112,34 +112,44 @@ func (i *Installation) checkCloudChange(old Settings) error {
 	return fmt.Errorf("nothing was changed, because another --cloud or --cluster-id would leave behind the load balancers of %s. Delete those Services or take them elsewhere with `berth move` first", some(served))
 }
 
-func (i *Installation) findCredentials(ctx context.Context) error {
+// StoredCredentials reads berth's Secret. It wraps provider.ErrNoCredentials if there is none.
+func (c Cluster) StoredCredentials(ctx context.Context) (provider.Found, error) {
+	const source = "the Secret " + model.Namespace + "/" + model.CloudSecret
 	secret := cloudSecret()
-	err := i.cluster.Get(ctx, client.ObjectKeyFromObject(secret), secret)
-	if ignoreAbsent(err) != nil {
-		return fmt.Errorf("read the Secret %s: %w", model.CloudSecret, err)
+	if err := c.Get(ctx, client.ObjectKeyFromObject(secret), secret); absent(err) {
+		return provider.Found{}, fmt.Errorf("%w: %s is missing", provider.ErrNoCredentials, source)
+	} else if err != nil {
+		return provider.Found{}, fmt.Errorf("read %s: %w", source, err)
+	}
+	return provider.Found{Credentials: *cloud.CredentialsOf(secret), Source: source, OnNodes: secret.Annotations[annotationOnNodes] != ""}, nil
+}
+
+func (i *Installation) findCredentials(ctx context.Context) error {
+	stored, err := i.cluster.StoredCredentials(ctx)
+	if err != nil && !errors.Is(err, provider.ErrNoCredentials) {
+		return err
 	}
 	exists := err == nil
-	if !exists || i.request.Cloud.Named {
-		operator := i.request.Cloud.Operator
-		operator.Secret = func(ctx context.Context, namespace, name string) (provider.Credentials, error) {
-			// berth's own Secret may have been rotated since it was copied from that one.
-			if exists {
-				return nil, nil
-			}
-			return cloud.ReadSecret(ctx, i.cluster, namespace, name)
-		}
-		i.cloud.Found, err = i.cloud.FindCredentials(ctx, operator)
-		// The nodes' own identity does not displace keys that were copied on request.
-		displaces := err == nil && (!i.cloud.OnNodes || secret.Annotations[annotationOnNodes] != "")
-		if !exists || displaces || (err != nil && !errors.Is(err, provider.ErrNoCredentials)) {
-			if err != nil {
-				return fmt.Errorf("nothing was changed. %s: %w", i.cloud.Title, err)
-			}
-			return nil
-		}
+	if i.cloud.Found, i.cloud.stored = stored, exists; exists && !i.request.Cloud.Named {
+		return nil
 	}
-	i.cloud.stored = true
-	i.cloud.Found = provider.Found{Credentials: *cloud.CredentialsOf(secret), Source: "the Secret " + model.Namespace + "/" + model.CloudSecret, OnNodes: secret.Annotations[annotationOnNodes] != ""}
+	operator := i.request.Cloud.Operator
+	operator.Secret = func(ctx context.Context, namespace, name string) (provider.Credentials, error) {
+		// berth's own Secret may have been rotated since it was copied from that one.
+		if exists {
+			return nil, nil
+		}
+		return cloud.ReadSecret(ctx, i.cluster, namespace, name)
+	}
+	switch found, err := i.cloud.FindCredentials(ctx, operator); {
+	case exists && errors.Is(err, provider.ErrNoCredentials):
+	case err != nil:
+		return fmt.Errorf("nothing was changed. %s: %w", i.cloud.Title, err)
+	case exists && found.OnNodes && !stored.OnNodes:
+		// The nodes' own identity does not displace keys that were copied on request.
+	default:
+		i.cloud.Found, i.cloud.stored = found, false
+	}
 	return nil
 }
 

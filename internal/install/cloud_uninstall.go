@@ -1,7 +1,6 @@
 package install
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,12 +68,12 @@ func (u *uninstallation) readCloud(ctx context.Context) error {
 
 func (u *uninstallation) listCloud(ctx context.Context, settings Settings) error {
 	c := u.cloud
-	credentials, err := cloud.ReadSecret(ctx, u.cluster, model.Namespace, model.CloudSecret)
-	if err != nil || credentials == nil {
-		return cmp.Or(err, fmt.Errorf("the Secret %s is missing", model.CloudSecret))
+	stored, err := u.cluster.StoredCredentials(ctx)
+	if err != nil {
+		return err
 	}
 	u.progress.Wait("Asking %s for berth's resources", c.Title)
-	if c.account, err = cloud.Connect(ctx, u.cluster, cloud.Options{Cloud: c.Cloud, ClusterID: settings.ClusterID}, provider.Config{Credentials: credentials}, model.Snapshot{}); err != nil {
+	if c.account, err = cloud.Connect(ctx, u.cluster, cloud.Options{Cloud: c.Cloud, ClusterID: settings.ClusterID}, provider.Config{Credentials: stored.Credentials}, model.Snapshot{}); err != nil {
 		return err
 	}
 	if err := c.account.FindInstances(ctx); err != nil {

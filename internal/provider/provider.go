@@ -171,8 +171,10 @@ type Survey struct {
 
 // Finding is one thing that Diagnose found wrong.
 type Finding struct {
-	// Check is a stable ID, such as linode-private-address.
+	// Check is a stable ID, such as linode-private-address. Doctor's catalog describes it: see cloudChecks there.
 	Check string
+	// Service is set if only that one suffers.
+	Service model.Key
 	// Warning is true if traffic flows all the same.
 	Warning bool
 	// Message names the object and the evidence.

@@ -1,0 +1,105 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	cloudview "berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/install"
+	"berth.dev/berth/internal/model"
+	"berth.dev/berth/internal/provider"
+)
+
+// cloudLimit ends the wait for a cloud.
+const cloudLimit = 2 * time.Minute
+
+// CloudFacts is what a cloud says.
+type CloudFacts struct {
+	provider.Cloud
+	// Source says where the credentials came from, and Refusal why the cloud does not take them.
+	Source, Refusal string
+	Matches         []provider.Match
+	// Served lists the Services that are to have a load balancer.
+	Served   []model.Key
+	Orphans  []provider.Resource
+	Findings []provider.Finding
+}
+
+// GatherCloud follows Gather. It asks the cloud that berth uses, with berth's
+// credentials, or the one that the operator names, with the operator's. It asks no other.
+func GatherCloud(ctx context.Context, cluster install.Cluster, facts *Facts, request install.CloudRequest, named string) {
+	name := cmp.Or(named, facts.Berth.Cloud)
+	if name == "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, cloudLimit)
+	defer cancel()
+	chosen, err := request.Known.Named(name)
+	if err == nil {
+		facts.Cloud = &CloudFacts{Cloud: chosen}
+		err = facts.Cloud.read(ctx, cluster, facts, request.Operator)
+	}
+	if err != nil {
+		facts.Gaps = append(facts.Gaps, Gap{What: "the account at " + cmp.Or(chosen.Title, name), Why: whyUnread(err)})
+	}
+}
+
+func (f *CloudFacts) credentials(ctx context.Context, cluster install.Cluster, facts *Facts, operator provider.Operator) (provider.Found, error) {
+	if facts.Berth.Cloud == f.Name {
+		return cluster.StoredCredentials(ctx)
+	}
+	operator.Secret = func(ctx context.Context, namespace, name string) (provider.Credentials, error) {
+		return cloudview.ReadSecret(ctx, cluster, namespace, name)
+	}
+	return f.FindCredentials(ctx, operator)
+}
+
+func (f *CloudFacts) read(ctx context.Context, cluster install.Cluster, facts *Facts, operator provider.Operator) error {
+	found, err := f.credentials(ctx, cluster, facts, operator)
+	if err != nil {
+		return err
+	}
+	f.Source = found.Source
+	berth := facts.Berth
+	orders := cloudview.Orders(f.Cloud, berth.Snapshot, berth.Options)
+	for _, order := range orders {
+		f.Served = append(f.Served, order.Service.Key)
+	}
+	options := cloudview.Options{Cloud: f.Cloud, ClusterID: berth.ClusterID, StrictExclusion: berth.Options.StrictExclusion}
+	account, err := cloudview.Connect(ctx, cluster, options, provider.Config{Credentials: found.Credentials}, berth.Snapshot)
+	if err == nil {
+		_, err = account.Verify(ctx)
+	}
+	switch {
+	case err != nil && found.OnNodes:
+		return fmt.Errorf("berth uses the nodes' own identity, and this machine's credentials do not work: %w", err)
+	case err != nil && provider.Explain(err).Passing():
+		return err
+	case err != nil:
+		f.Refusal = provider.Explain(err).Message
+		return nil
+	}
+	f.Matches = account.Matches()
+	survey := provider.Survey{Nodes: f.Matches}
+	_, survey.OfficialRuns = facts.Survey.Official(f.Official.Name, f.Official.Images)
+	for _, order := range orders {
+		if scope, key := facts.Scope, order.Service.Key; cmp.Or(scope.Namespace, key.Namespace) == key.Namespace && cmp.Or(scope.Name, key.Name) == key.Name {
+			want := account.Desired(order).Balancer
+			want.Cluster = cloudview.ReadOnly(cluster, key.Namespace)
+			survey.Balancers = append(survey.Balancers, want)
+		}
+	}
+	if f.Findings, err = account.Diagnose(ctx, survey); err != nil || !facts.read(SourceBerth) || facts.Scope != (Scope{}) {
+		return err
+	}
+	owned, err := account.Resources(ctx)
+	f.Orphans = slices.DeleteFunc(owned, func(resource provider.Resource) bool {
+		return slices.Contains(f.Served, resource.Service) || slices.ContainsFunc(berth.Snapshot.Services, func(s model.Service) bool {
+			return s.Key == resource.Service && slices.Contains(s.Finalizers, model.FinalizerCloud)
+		})
+	})
+	return err
+}

@@ -1,0 +1,88 @@
+package linode
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"gopkg.in/ini.v1"
+
+	"berth.dev/berth/internal/provider"
+)
+
+const officialSecret = "ccm-linode"
+
+// findCredentials tries the environment, the official controller's Secret, then the files of Linode's tools.
+func findCredentials(ctx context.Context, operator provider.Operator) (provider.Found, error) {
+	found, err := findToken(ctx, operator)
+	if err != nil {
+		return provider.Found{}, err
+	}
+	credentials := provider.Credentials{}
+	for key, variable := range map[string]string{keyToken: "", keyRegion: "LINODE_REGION", keyURL: "LINODE_URL"} {
+		if value := cmp.Or(strings.TrimSpace(operator.Getenv(variable)), found.Credentials.Get(key)); value != "" {
+			credentials[key] = value
+		}
+	}
+	found.Credentials = credentials
+	return found, nil
+}
+
+func findToken(ctx context.Context, operator provider.Operator) (provider.Found, error) {
+	for _, variable := range []string{"LINODE_TOKEN", "LINODE_API_TOKEN", "LINODE_CLI_TOKEN"} {
+		if token := operator.Getenv(variable); strings.TrimSpace(token) != "" {
+			return provider.Found{Credentials: provider.Credentials{keyToken: token}, Source: variable}, nil
+		}
+	}
+	if path := operator.Getenv("LINODE_API_TOKEN_FILE"); path != "" {
+		token, err := os.ReadFile(path)
+		if err != nil {
+			return provider.Found{}, fmt.Errorf("LINODE_API_TOKEN_FILE: %w", err)
+		}
+		return provider.Found{Credentials: provider.Credentials{keyToken: string(token)}, Source: path}, nil
+	}
+	// Only these two keys: whoever can write that Secret is not to choose where the operator's machine connects.
+	if secret, err := operator.Secret(ctx, "kube-system", officialSecret); err != nil || secret.Get(keyToken) != "" {
+		return provider.Found{Credentials: provider.Credentials{keyToken: secret[keyToken], keyRegion: secret[keyRegion]}, Source: "the Secret kube-system/" + officialSecret}, err
+	}
+	for _, path := range configFiles(operator) {
+		if credentials, err := readConfig(path, operator.Getenv("LINODE_PROFILE")); err != nil || credentials.Get(keyToken) != "" {
+			return provider.Found{Credentials: credentials, Source: path}, err
+		}
+	}
+	return provider.Found{}, fmt.Errorf("%w in LINODE_TOKEN, the Secret kube-system/%s or ~/.config/linode-cli.\n"+
+		"Make a personal access token with the scopes %s, %s and %s, and set LINODE_TOKEN to it", provider.ErrNoCredentials, officialSecret, scopeLinodes, scopeBalancers, scopeFirewalls)
+}
+
+func configFiles(operator provider.Operator) []string {
+	if path := cmp.Or(operator.Getenv("LINODE_CONFIG"), operator.Getenv("LINODE_CLI_CONFIG")); path != "" {
+		return []string{path}
+	}
+	if operator.Home == "" {
+		return nil
+	}
+	dir := cmp.Or(operator.Getenv("XDG_CONFIG_HOME"), filepath.Join(operator.Home, ".config"))
+	return []string{filepath.Join(dir, "linode"), filepath.Join(dir, "linode-cli"), filepath.Join(operator.Home, ".linode-cli")}
+}
+
+// readConfig reads a file of linode-cli, or of linodego and Terraform. Its region is only a default for new machines.
+func readConfig(path, profile string) (provider.Credentials, error) {
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	file, err := ini.LoadSources(ini.LoadOptions{Insensitive: true}, text)
+	if err != nil {
+		// The parser's error quotes the line, which may be the token.
+		return nil, fmt.Errorf("%s is not a file of [sections] and key = value lines: repair it, or set LINODE_TOKEN", path)
+	}
+	section := file.Section(cmp.Or(profile, file.Section("default").Key("default-user").String(), "default"))
+	return provider.Credentials{keyToken: section.Key("token").String(), keyURL: section.Key("api_url").String()}, nil
+}
