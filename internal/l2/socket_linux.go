@@ -7,7 +7,6 @@ import (
 	"os"
 	"syscall"
 	"time"
-	"unsafe"
 
 	"github.com/mdlayher/packet"
 	"golang.org/x/net/bpf"
@@ -31,6 +30,7 @@ type Socket struct {
 	conn    *packet.Conn
 	raw     syscall.RawConn
 	fd      uintptr
+	alarm   *alarm
 	in, out []byte
 }
 
@@ -48,6 +48,9 @@ func Open(index int) (*Socket, error) {
 	if s.raw, err = conn.SyscallConn(); err == nil {
 		err = s.raw.Control(func(fd uintptr) { s.fd = fd })
 	}
+	if err == nil {
+		s.alarm, err = newAlarm(s.fd)
+	}
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
@@ -60,7 +63,7 @@ func Open(index int) (*Socket, error) {
 }
 
 // Close closes the socket.
-func (s *Socket) Close() error { return s.conn.Close() }
+func (s *Socket) Close() error { return errors.Join(s.alarm.close(), s.conn.Close()) }
 
 // Send sends one frame.
 func (s *Socket) Send(from Station, frame elect.Frame) error {
@@ -68,13 +71,13 @@ func (s *Socket) Send(from Station, frame elect.Frame) error {
 	if len(s.out) == 0 {
 		return nil
 	}
-	_, errno := s.transfer(unix.SYS_WRITE, s.out)
+	_, errno := transfer(unix.SYS_WRITE, s.fd, s.out)
 	if errno == unix.EAGAIN {
 		if err := s.conn.SetWriteDeadline(time.Now().Add(sendPatience)); err != nil {
 			return err
 		}
 		if err := s.raw.Write(func(uintptr) bool {
-			_, errno = s.transfer(unix.SYS_WRITE, s.out)
+			_, errno = transfer(unix.SYS_WRITE, s.fd, s.out)
 			return errno != unix.EAGAIN
 		}); err != nil {
 			return err
@@ -89,7 +92,7 @@ func (s *Socket) Send(from Station, frame elect.Frame) error {
 // Receive hands over the frames that have arrived, and reports whether there were any. It does not wait.
 func (s *Socket) Receive(handle func(elect.Frame)) bool {
 	for count := range maxBurst {
-		n, errno := s.transfer(unix.SYS_READ, s.in)
+		n, errno := transfer(unix.SYS_READ, s.fd, s.in)
 		if errno == unix.ENETDOWN {
 			continue // reported once; what is queued can still be read
 		}
@@ -106,25 +109,13 @@ func (s *Socket) Receive(handle func(elect.Frame)) bool {
 // Await is Receive that waits for a frame until the deadline or an Interrupt.
 // It returns at once if interrupted reports true, which closes the race with Interrupt.
 func (s *Socket) Await(deadline time.Time, interrupted func() bool, handle func(elect.Frame)) error {
-	if err := s.conn.SetReadDeadline(deadline); err != nil || interrupted() {
+	if err := s.alarm.set(time.Until(deadline)); err != nil || interrupted() {
 		return err
 	}
-	err := s.raw.Read(func(uintptr) bool { return s.Receive(handle) })
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		s.Receive(handle)
-		return nil
-	}
-	return err
+	return s.alarm.wait(func() bool { return s.Receive(handle) })
 }
 
 // Interrupt ends an Await.
 func (s *Socket) Interrupt() {
-	_ = s.conn.SetReadDeadline(time.Unix(1, 0)) // fails only once closed
-}
-
-// transfer reads or writes without telling the scheduler. The socket never
-// blocks, and an ordinary call would wake a second thread on every beat.
-func (s *Socket) transfer(call uintptr, b []byte) (int, syscall.Errno) {
-	n, _, errno := unix.RawSyscall(call, s.fd, uintptr(unsafe.Pointer(&b[0])), uintptr(len(b))) //nolint:gosec // the kernel uses b only during the call
-	return int(n), errno
+	_ = s.alarm.set(0) // fails only once closed
 }

@@ -62,11 +62,11 @@ func watchAddresses(ctx context.Context, t *testing.T) <-chan netip.Addr {
 	return published
 }
 
-// untilAllAnswer tries the addresses in the order of their publishing, a few at a time, so that the client's own load stays small.
+// untilAllAnswer tries the addresses in the order of their publishing, one at a time, so that the client's own load stays small.
 func untilAllAnswer(ctx context.Context, published <-chan netip.Addr, count int) ([]netip.Addr, error) {
 	var addrs []netip.Addr
 	trying, ctx := errgroup.WithContext(ctx)
-	trying.SetLimit(4)
+	trying.SetLimit(1)
 	for len(addrs) < count {
 		select {
 		case addr := <-published:
@@ -119,13 +119,12 @@ func connect(ctx context.Context, addr netip.Addr, port uint16) error {
 
 // widenNeighbourTable gives the client ordinary entries that do not count against the kernel's
 // limit of 1,024, which is for the whole machine and not the lab's to raise.
-func widenNeighbourTable(t *testing.T, r *run) {
+func widenNeighbourTable(t *testing.T) {
 	var addrs []netip.Addr
-	for addr := r.subnet.Addr(); r.subnet.Contains(addr); addr = addr.Next() {
+	for addr := subnet.Addr(); subnet.Contains(addr); addr = addr.Next() {
 		addrs = append(addrs, addr)
 	}
 	batch(t, cluster.Client, addrs, "neighbour replace %s dev eth0 extern_learn nud none")
-	t.Cleanup(func() { batch(t, cluster.Client, addrs, "neighbour delete %s dev eth0") })
 }
 
 // wire records, at the client, which machine last said that it has each address.
@@ -137,7 +136,7 @@ type wire struct {
 	last netip.Addr
 }
 
-func listen(t *testing.T, subnet netip.Prefix) *wire {
+func listen(t *testing.T) *wire {
 	link, err := net.InterfaceByName("eth0")
 	var socket *l2.Socket
 	if err == nil {

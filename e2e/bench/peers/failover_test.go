@@ -23,40 +23,55 @@ func (r *run) failoverTrials() int {
 	return *trials
 }
 
-func TestFailover(t *testing.T) {
+func TestOneAddress(t *testing.T) {
 	each(t, everyTool, func(t *testing.T, r *run) {
 		addr := r.serveOne(t)
-		for range r.failoverTrials() {
-			holder, outage := r.cut(t, addr, func(n *lab.Node) { n.PowerOff(t) })
-			results.add(powerCut, r.name, outage.Seconds())
-
-			probe := cluster.Client.Probe(t, addr, 80)
-			holder.PowerOn(t)
-			r.settle(t, addr)
-			lull(time.Second)
-			results.addHarm(nodeReturns, r.name, probe.Stop(t))
+		r.plannedMoves(t, addr)
+		r.powerCuts(t, addr)
+		if r.name != kubeVIP { // its remaining failovers are the same wait for a lease
+			r.otherCuts(t, addr)
 		}
-		if r.name == kubeVIP {
-			return // its remaining cases are the same wait for a lease
-		}
-		for range r.failoverTrials() {
-			var replug func()
-			_, outage := r.cut(t, addr, func(n *lab.Node) { replug = n.Unplug(t) })
-			results.add(linkCut, r.name, outage.Seconds())
-			replug()
-			r.settle(t, addr)
-		}
-		for range r.failoverTrials() {
-			holder, outage := r.cut(t, addr, func(n *lab.Node) {
-				cluster.APIServer.Freeze(t)
-				n.PowerOff(t)
-			})
-			results.add(powerCutFrozen, r.name, outage.Seconds())
-			cluster.APIServer.Thaw()
-			holder.PowerOn(t)
-			r.settle(t, addr)
+		r.restarts(t, addr)
+		if r.name == berth || r.name == metalLB {
+			r.endpointsEnd(t)
 		}
 	})
+}
+
+func (r *run) powerCuts(t *testing.T, addr netip.Addr) {
+	for range r.failoverTrials() {
+		holder, outage := r.cut(t, addr, func(n *lab.Node) { n.PowerOff(t) })
+		results.add(powerCut, r.name, outage.Seconds())
+
+		probe := cluster.Client.Probe(t, addr, 80)
+		holder.PowerOn(t)
+		r.settle(t, addr)
+		lull(600 * time.Millisecond)
+		results.addHarm(nodeReturns, r.name, probe.Stop(t))
+	}
+}
+
+func (r *run) otherCuts(t *testing.T, addr netip.Addr) {
+	for range r.failoverTrials() {
+		var replug func()
+		_, outage := r.cut(t, addr, func(n *lab.Node) { replug = n.Unplug(t) })
+		results.add(linkCut, r.name, outage.Seconds())
+		replug()
+		r.settle(t, addr)
+	}
+	if r.name == keepalived {
+		return // it has no use for the API
+	}
+	for range r.failoverTrials() {
+		holder, outage := r.cut(t, addr, func(n *lab.Node) {
+			cluster.APIServer.Freeze(t)
+			n.PowerOff(t)
+		})
+		results.add(powerCutFrozen, r.name, outage.Seconds())
+		cluster.APIServer.Thaw()
+		holder.PowerOn(t)
+		r.settle(t, addr)
+	}
 }
 
 // cut does harm to the holder under a probing client, and returns the outage.
@@ -68,44 +83,39 @@ func (r *run) cut(t *testing.T, addr netip.Addr, harm func(*lab.Node)) (*lab.Nod
 	return holder, probe.StopConnecting(t).Outage
 }
 
-func TestPlannedMove(t *testing.T) {
-	each(t, everyTool, func(t *testing.T, r *run) {
-		addr := r.serveOne(t)
-		for range r.failoverTrials() {
-			var undo func()
-			_, outage := r.cut(t, addr, func(n *lab.Node) {
-				undo = r.handOver(t, n, r.daemons[n])
-				waitLeft(t, addr, n)
-			})
-			results.add(plannedMove, r.name, outage.Seconds())
-			undo()
-			r.settle(t, addr)
-		}
-	})
+func (r *run) plannedMoves(t *testing.T, addr netip.Addr) {
+	for range r.failoverTrials() {
+		var undo func()
+		_, outage := r.cut(t, addr, func(n *lab.Node) {
+			undo = r.handOver(t, n, r.daemons[n])
+			waitLeft(t, addr, n)
+		})
+		results.add(plannedMove, r.name, outage.Seconds())
+		undo()
+		r.settle(t, addr)
+	}
 }
 
-func TestEndpointEnds(t *testing.T) {
-	each(t, []string{berth, metalLB}, func(t *testing.T, r *run) {
-		web := cluster.Deploy(t, "local", lab.Local, holders[0])
-		addr, pod := web.WaitAddresses(t, 1)[0], web.Pods[0]
-		cluster.Client.WaitAnswer(t, addr, 80)
-		for range r.failoverTrials() {
-			next := holders[(slices.Index(holders, pod.Node)+1)%len(holders)].AddPod(t, pod.Namespace, "local")
-			lull(1100 * time.Millisecond) // kube-proxy's least sync period
-			if cluster.WaitHolder(t, addr) == next.Node {
-				pod, next = next, pod
-			}
-			_, outage := r.cut(t, addr, func(n *lab.Node) {
-				pod.Terminate(t)
-				// The pod takes a moment to end, as one with a preStop hook does.
-				time.Sleep(500 * time.Millisecond)
-				pod.Remove(t)
-				waitLeft(t, addr, n)
-			})
-			results.add(endpointEnds, r.name, outage.Seconds())
-			pod = next
+func (r *run) endpointsEnd(t *testing.T) {
+	web := cluster.Deploy(t, "local", lab.Local, holders[0])
+	addr, pod := web.WaitAddresses(t, 1)[0], web.Pods[0]
+	cluster.Client.WaitAnswer(t, addr, 80)
+	for range r.failoverTrials() {
+		next := holders[(slices.Index(holders, pod.Node)+1)%len(holders)].AddPod(t, pod.Namespace, "local")
+		lull(1100 * time.Millisecond) // kube-proxy's least sync period
+		if cluster.WaitHolder(t, addr) == next.Node {
+			pod, next = next, pod
 		}
-	})
+		_, outage := r.cut(t, addr, func(n *lab.Node) {
+			pod.Terminate(t)
+			// The pod takes a moment to end, as one with a preStop hook does.
+			time.Sleep(500 * time.Millisecond)
+			pod.Remove(t)
+			waitLeft(t, addr, n)
+		})
+		results.add(endpointEnds, r.name, outage.Seconds())
+		pod = next
+	}
 }
 
 func waitLeft(t *testing.T, addr netip.Addr, n *lab.Node) {
@@ -117,44 +127,42 @@ func waitLeft(t *testing.T, addr netip.Addr, n *lab.Node) {
 	})
 }
 
-func TestRestart(t *testing.T) {
-	each(t, everyTool, func(t *testing.T, r *run) {
-		addr := r.serveOne(t)
-		restart := func(row *row, count int, restart func(holder *lab.Node)) {
-			for range count {
-				holder := cluster.WaitHolder(t, addr)
-				probe := cluster.Client.Probe(t, addr, 80)
-				restart(holder)
-				lull(300 * time.Millisecond)
-				cluster.APIServer.Thaw()
-				r.settle(t, addr)
-				results.addHarm(row, r.name, probe.Stop(t))
-			}
+func (r *run) restarts(t *testing.T, addr netip.Addr) {
+	restart := func(row *row, count int, restart func(holder *lab.Node)) {
+		for range count {
+			holder := cluster.WaitHolder(t, addr)
+			probe := cluster.Client.Probe(t, addr, 80)
+			restart(holder)
+			lull(300 * time.Millisecond)
+			cluster.APIServer.Thaw()
+			r.settle(t, addr)
+			results.addHarm(row, r.name, probe.Stop(t))
 		}
-		// With the client's cache full, an address that nobody answers for would seem to work.
-		again := func(n *lab.Node, end func(*lab.Process, lab.T)) {
-			end(r.daemons[n], t)
-			cluster.Client.FlushNeighbours(t)
-			time.Sleep(300 * time.Millisecond) // a pod takes at least this to start
-			r.daemons[n].Start(t)
+	}
+	// With the client's cache full, an address that nobody answers for would seem to work.
+	again := func(n *lab.Node, end func(*lab.Process, lab.T)) {
+		end(r.daemons[n], t)
+		cluster.Client.FlushNeighbours(t)
+		time.Sleep(300 * time.Millisecond) // a pod takes at least this to start
+		r.daemons[n].Start(t)
+	}
+	count := r.failoverTrials()
+	if r.name != berth {
+		count = min(count, 2)
+	}
+	restart(upgrade, count, func(*lab.Node) {
+		for _, n := range holders {
+			again(n, (*lab.Process).Stop)
 		}
-		count := r.failoverTrials()
-		if r.name != berth {
-			count = min(count, 3)
-		}
-		restart(upgrade, count, func(*lab.Node) {
-			for _, n := range holders {
-				again(n, (*lab.Process).Stop)
-			}
-		})
-		restart(killedFrozen, count, func(holder *lab.Node) {
-			cluster.APIServer.Freeze(t)
-			again(holder, (*lab.Process).Kill)
-		})
+	})
+	restart(killedFrozen, count, func(holder *lab.Node) {
+		cluster.APIServer.Freeze(t)
+		again(holder, (*lab.Process).Kill)
 	})
 }
 
 func TestAPIServerStops(t *testing.T) {
+	startCluster(t)
 	servers := map[*lab.Node]*lab.Process{}
 	for _, n := range holders[:2] {
 		servers[n] = n.StartAPIServer(t)

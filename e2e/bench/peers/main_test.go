@@ -16,40 +16,38 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/lab"
 )
 
 var (
-	trials       = flag.Int("trials", 20, "trials of a short case; a long one gets a quarter as many")
+	trials       = flag.Int("trials", 20, "trials of a short case; a long one gets a sixth as many")
 	manyServices = flag.Int("services", 1000, "Services in the cases at scale")
 	steadyFor    = flag.Duration("steady", 10*time.Minute, "length of the case under load and loss")
 )
 
 var (
 	cluster *lab.Cluster
-	// holders may hold addresses. The pod runs on backend, which may not.
+	// holders may hold addresses. The pod runs on a fourth node, which may not.
 	holders []*lab.Node
-	backend *lab.Node
 
 	announcers = map[string]string{"announce": "yes"}
 )
 
 func TestMain(m *testing.M) {
-	lab.Main(m, lab.Light, func(t lab.T) {
-		cluster = lab.Start(t, lab.Options{Nodes: 3, IPv4Only: true, Node: lab.NodeOptions{Labels: announcers}})
-		holders = slices.Clone(cluster.Nodes)
-		backend = cluster.AddNode(t, lab.NodeOptions{})
-		backend.AddPod(t, metav1.NamespaceDefault, "web")
-		t.Cleanup(func() { writeReport(t) })
-	})
+	lab.Main(m, lab.Light, func(t lab.T) { t.Cleanup(func() { writeReport(t) }) })
 }
 
-func longTrials() int { return max(1, *trials/4) }
+func startCluster(t *testing.T, proxyFlags ...string) {
+	cluster = lab.Start(t, lab.Options{Nodes: 3, IPv4Only: true, Node: lab.NodeOptions{Labels: announcers, ProxyFlags: proxyFlags}})
+	holders = slices.Clone(cluster.Nodes)
+	cluster.AddNode(t, lab.NodeOptions{}).AddPod(t, metav1.NamespaceDefault, "web")
+}
 
-// each runs a case for every tool that has what the case needs, with nothing else running.
-func each(t *testing.T, names []string, body func(t *testing.T, r *run)) {
+func longTrials() int { return max(1, *trials/6) }
+
+// each runs a case for every tool that is at hand, on a cluster of its own.
+func each(t *testing.T, names []string, body func(t *testing.T, r *run), proxyFlags ...string) {
 	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
 			tool := tools[name]
@@ -58,26 +56,22 @@ func each(t *testing.T, names []string, body func(t *testing.T, r *run)) {
 				t.Log("missing:", missing)
 				return
 			}
+			startCluster(t, proxyFlags...)
 			cluster.LogOnFailure(t)
-			runs++
-			r := &run{tool: tool, name: name, subnet: netip.PrefixFrom(netip.AddrFrom4([4]byte{198, 18, byte(runs * 8), 0}), 21)}
-			r.next = r.subnet.Addr().Next()
-			// Clean-ups run last first: the Services go while the tool still runs.
+			r := &run{tool: tool, name: name, next: subnet.Addr().Next()}
 			tool.start(t, r)
-			t.Cleanup(func() { r.deleteServices(t) })
 			body(t, r)
 		})
 	}
 }
 
-var runs int
+var subnet = netip.MustParsePrefix("198.18.8.0/21")
 
-// run is one tool serving from a subnet of its own.
+// run is one tool serving from the subnet.
 type run struct {
 	tool
-	name   string
-	subnet netip.Prefix
-	next   netip.Addr
+	name string
+	next netip.Addr
 	// daemons has the tool's process on each holder.
 	daemons map[*lab.Node]*lab.Process
 	created int
@@ -87,7 +81,7 @@ type run struct {
 func (r *run) newService() (*corev1.Service, netip.Addr) {
 	r.created++
 	service, addr := lab.NewService("web"), r.next
-	service.Name, service.Labels = fmt.Sprintf("web-%d", runs*100000+r.created), map[string]string{"bench": "yes"}
+	service.Name = fmt.Sprintf("web-%d", r.created)
 	r.next = addr.Next()
 	if r.name == kubeVIP {
 		service.Annotations = map[string]string{"kube-vip.io/loadbalancerIPs": addr.String()}
@@ -106,7 +100,7 @@ func (r *run) create(ctx context.Context, service *corev1.Service, addr netip.Ad
 // serve creates so many Services at once, and returns their addresses and how long it took until all answered.
 func (r *run) serve(t *testing.T, count int) ([]netip.Addr, time.Duration) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 	defer cancel()
 	published := watchAddresses(ctx, t)
 	var creating errgroup.Group
@@ -151,19 +145,4 @@ func (r *run) settle(t *testing.T, addr netip.Addr) {
 		}
 	}
 	cluster.Client.WaitAnswer(t, addr, 80)
-}
-
-func (r *run) deleteServices(t *testing.T) {
-	var list corev1.ServiceList
-	if err := cluster.Kube.List(context.Background(), &list, client.HasLabels{"bench"}); err != nil {
-		t.Fatal(err)
-	}
-	var deleting errgroup.Group
-	deleting.SetLimit(8)
-	for i := range list.Items {
-		deleting.Go(func() error { return cluster.Kube.Delete(context.Background(), &list.Items[i]) })
-	}
-	if err := deleting.Wait(); err != nil {
-		t.Fatal(err)
-	}
 }

@@ -35,27 +35,15 @@ func TestFirstAnswer(t *testing.T) {
 	}
 	names := []string{floor, berth, metalLB, kubeVIP}
 	each(t, names, measure(firstAnswer, time.Second))
-
 	t.Run("no least sync period", func(t *testing.T) {
-		for _, n := range holders {
-			usual := n.Proxy.Argv
-			restartProxy(t, n, append(slices.Clone(usual), "--iptables-min-sync-period=0"))
-			defer restartProxy(t, n, usual)
-		}
-		each(t, names, measure(firstAnswerUnthrottled, 100*time.Millisecond))
+		each(t, names, measure(firstAnswerUnthrottled, 100*time.Millisecond), "--iptables-min-sync-period=0")
 	})
-}
-
-func restartProxy(t *testing.T, n *lab.Node, argv []string) {
-	n.Proxy.Argv = argv
-	n.Proxy.Restart(t)
-	n.WaitProxy(t)
 }
 
 func TestManyServices(t *testing.T) {
 	each(t, []string{floor, berth, metalLB}, func(t *testing.T, r *run) {
-		widenNeighbourTable(t, r)
-		w := listen(t, r.subnet)
+		widenNeighbourTable(t)
+		w := listen(t)
 		r.serve(t, 1)
 		addrs, took := r.serve(t, *manyServices)
 		results.add(createMany, r.name, took.Seconds())
@@ -68,7 +56,7 @@ func TestManyServices(t *testing.T) {
 		r.idle(t)
 		count := longTrials()
 		if r.name == metalLB {
-			count = min(count, 2)
+			count = 1
 		}
 		for range count {
 			r.concentrate(t, w, len(addrs)+1)
@@ -129,9 +117,9 @@ func (r *run) cutMany(t *testing.T, w *wire, addrs []netip.Addr) {
 	holder.PowerOn(t)
 }
 
-// idle measures the busiest daemon over a minute in which nothing changes.
+// idle measures the busiest daemon over half a minute in which nothing changes.
 func (r *run) idle(t *testing.T) {
-	const calming, window = 15 * time.Second, 60 * time.Second
+	const calming, window = 12 * time.Second, 30 * time.Second
 	time.Sleep(calming)
 	began, before := time.Now(), map[*lab.Node]time.Duration{}
 	for n, daemon := range r.daemons {

@@ -21,11 +21,11 @@ func TestSteady(t *testing.T) {
 		watched := map[string]*run{berth: r}
 		addrs := map[string]netip.Addr{berth: r.serveOne(t)}
 		if lacksKeepalived() == "" {
-			peer := &run{subnet: r.subnet, next: netipx.PrefixLastIP(r.subnet).Prev()}
+			peer := &run{next: netipx.PrefixLastIP(subnet).Prev()}
 			startKeepalived(t, peer)
 			watched[keepalived], addrs[keepalived] = peer, peer.next
 		}
-		w := listen(t, r.subnet)
+		w := listen(t)
 		for _, addr := range addrs {
 			cluster.WaitHolder(t, addr)
 		}

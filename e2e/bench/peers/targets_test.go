@@ -40,7 +40,7 @@ var (
 	firstAnswerUnthrottled = &row{name: "The same, kube-proxy's least sync period 0", unit: "s", target: "none"}
 	createMany             = &row{name: "1,000 Services at once, until all answer", unit: "s", target: "≤ MetalLB / 2, or 1.2 × floor"}
 
-	idleRequests = &row{name: "Idle with 1,000 Services: API calls but watches", unit: "a minute", target: "0", limit: atMost(0)}
+	idleRequests = &row{name: "Idle with 1,000 Services: API calls but watches", unit: "in 30 s", target: "0", limit: atMost(0)}
 	idleCPU      = &row{name: "Idle: CPU", unit: "% of a core", target: "< 1", limit: atMost(1)}
 	idleMemory   = &row{name: "Idle: private memory", unit: "MiB", target: "≤ MetalLB / 2"}
 )

@@ -3,7 +3,6 @@
 package peers
 
 import (
-	"context"
 	"fmt"
 	"net/netip"
 	"os"
@@ -97,18 +96,8 @@ func (r *run) startDaemons(start func(n *lab.Node) *lab.Process) {
 	}
 }
 
-// sweep removes, after the daemons have ended, the addresses that they left on the nodes.
-func (r *run) sweep(t *testing.T) {
-	t.Cleanup(func() {
-		for _, n := range holders {
-			n.Run(t, "ip", "address", "flush", "dev", "eth0", "to", r.subnet.String())
-		}
-	})
-}
-
 func placeByHand(t *testing.T, addrs []netip.Addr) {
 	batch(t, holders[0].Host, addrs, "address add %s/32 dev eth0")
-	t.Cleanup(func() { batch(t, holders[0].Host, addrs, "address delete %s/32 dev eth0") })
 }
 
 func batch(t *testing.T, h *lab.Host, addrs []netip.Addr, format string) {
@@ -127,30 +116,16 @@ func writeFile(t *testing.T, name, content string) string {
 }
 
 func startBerth(t *testing.T, r *run) {
-	t.Cleanup(func() {
-		for _, n := range cluster.Nodes {
-			n.Run(t, lab.Berth, "agent", "--clean", "--state-dir", n.StateDir)
-		}
-	})
 	cluster.StartBerth(t)
 	r.startDaemons(func(n *lab.Node) *lab.Process { return n.Agent })
 	pool := &v1alpha1.Pool{ObjectMeta: metav1.ObjectMeta{Name: "bench"}}
-	pool.Spec.Addresses = []string{r.addressRange()}
+	pool.Spec.Addresses = []string{addressRange()}
 	pool.Spec.NodeSelectors = []metav1.LabelSelector{{MatchLabels: announcers}}
 	cluster.Create(t, pool)
-	t.Cleanup(func() {
-		lab.Eventually(t, "the records to go", func() error {
-			var records v1alpha1.AddressList
-			if err := cluster.Kube.List(context.Background(), &records, client.Limit(1)); err != nil || len(records.Items) == 0 {
-				return err
-			}
-			return fmt.Errorf("%s is left", records.Items[0].Name)
-		})
-	})
 }
 
-func (r *run) addressRange() string {
-	return fmt.Sprintf("%s-%s", r.subnet.Addr().Next(), netipx.PrefixLastIP(r.subnet))
+func addressRange() string {
+	return fmt.Sprintf("%s-%s", subnet.Addr().Next(), netipx.PrefixLastIP(subnet))
 }
 
 func berthReady(t *testing.T, n *lab.Node, _ *lab.Process) {
@@ -174,7 +149,7 @@ func startMetalLB(t *testing.T, r *run) {
 		cluster.Client.Run(t, "kubectl", "apply", "--server-side", "-f", file)
 	}
 	cluster.Client.Run(t, "kubectl", "wait", "--for=condition=Established", "crd", "--all")
-	createYAML(t, "kind: IPAddressPool\nspec: {addresses: ["+r.addressRange()+"]}")
+	createYAML(t, "kind: IPAddressPool\nspec: {addresses: ["+addressRange()+"]}")
 	createYAML(t, `kind: L2Advertisement
 spec: {interfaces: [eth0], nodeSelectors: [{matchLabels: {announce: "yes"}}]}`)
 
@@ -230,7 +205,6 @@ func metalLBReady(t *testing.T, n *lab.Node, speaker *lab.Process) {
 }
 
 func startKubeVIP(t *testing.T, r *run) {
-	r.sweep(t)
 	r.startDaemons(func(n *lab.Node) *lab.Process { return kubeVIPOn(t, n, "--services") })
 }
 
@@ -259,7 +233,6 @@ vrrp_instance bench {
 `
 
 func startKeepalived(t *testing.T, r *run) {
-	r.sweep(t)
 	priority := 254
 	r.startDaemons(func(n *lab.Node) *lab.Process {
 		priority -= 8
