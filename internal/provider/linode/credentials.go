@@ -78,11 +78,16 @@ func readConfig(path, profile string) (provider.Credentials, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	file, err := ini.LoadSources(ini.LoadOptions{Insensitive: true}, text)
+	file, err := ini.LoadSources(ini.LoadOptions{InsensitiveKeys: true}, text)
 	if err != nil {
 		// The parser's error quotes the line, which may be the token.
 		return nil, fmt.Errorf("%s is not a file of [sections] and key = value lines: repair it, or set LINODE_TOKEN", path)
 	}
-	section := file.Section(cmp.Or(profile, file.Section("default").Key("default-user").String(), "default"))
-	return provider.Credentials{keyToken: section.Key("token").String(), keyURL: section.Key("api_url").String()}, nil
+	name := cmp.Or(profile, file.Section(ini.DefaultSection).Key("default-user").String(), "default")
+	for _, section := range file.Sections() {
+		if strings.EqualFold(section.Name(), name) && section.HasKey("token") {
+			return provider.Credentials{keyToken: section.Key("token").String(), keyURL: section.Key("api_url").String()}, nil
+		}
+	}
+	return nil, nil
 }

@@ -1,0 +1,90 @@
+//go:build e2e
+
+// Package cloudcalls counts the controller's calls to a simulated Linode, on a fake clock.
+package cloudcalls
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"net/netip"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"berth.dev/berth/internal/cloud/cloudtest"
+	"berth.dev/berth/internal/provider"
+	"berth.dev/berth/internal/provider/linode"
+	"berth.dev/berth/internal/provider/linode/linodetest"
+	"berth.dev/berth/internal/provider/providertest"
+)
+
+const services = 100
+
+func TestCallsForAHundredServices(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sim := linodetest.New(linodetest.Options{Fail: t.Errorf, RateLimits: true})
+		cloud := linode.Cloud()
+		cloud.Open = func(config provider.Config) (provider.Provider, error) {
+			config.Wrap = func(http.RoundTripper) http.RoundTripper { return providertest.Serve(sim) }
+			return linode.Cloud().Open(config)
+		}
+		cluster := cloudtest.Start(t, cloud, provider.Credentials{"apiToken": linodetest.Token, "url": "http://linode.invalid"})
+		join := func(n byte, ready bool) {
+			sim.SetLinode(linodetest.Linode{ID: int(n), Label: fmt.Sprint("node-", n), Public: netip.AddrFrom4([4]byte{192, 0, 2, n}), Private: netip.AddrFrom4([4]byte{192, 168, 128, n})})
+			cluster.Put(cloudtest.NewNode(fmt.Sprint("node-", n), fmt.Sprint("linode://", n), ready))
+		}
+		for n := range byte(3) {
+			join(n+1, true)
+		}
+		measure(t, sim, "making 100 Services", 3, func() {
+			for i := range services {
+				cluster.Order(fmt.Sprint("web-", i), nil)
+			}
+			time.Sleep(time.Minute)
+		})
+		measure(t, sim, "a node joining", 4, func() {
+			join(4, false)
+			time.Sleep(20 * time.Second)
+			join(4, true)
+			time.Sleep(5 * time.Second)
+		})
+		measure(t, sim, "an idle hour", 4, func() { time.Sleep(time.Hour) })
+	})
+}
+
+// measure reports a phase's calls, and fails if one was throttled or a NodeBalancer lacks a backend afterwards.
+func measure(t *testing.T, sim *linodetest.Simulator, phase string, backends int, run func()) {
+	before := len(sim.Calls())
+	run()
+	calls := sim.Calls()[before:]
+	times := map[string][]time.Time{}
+	for _, call := range calls {
+		if times[call.Operation] = append(times[call.Operation], call.Time); call.Status != http.StatusOK {
+			t.Errorf("%s: %s got the status %d", phase, call.Operation, call.Status)
+		}
+	}
+	fmt.Printf("%s: %d calls\n", phase, len(calls))
+	for _, operation := range slices.Sorted(maps.Keys(times)) {
+		peak, all := 0, times[operation]
+		for i, start := range all {
+			end, _ := slices.BinarySearchFunc(all, start.Add(time.Minute), time.Time.Compare)
+			peak = max(peak, end-i)
+		}
+		fmt.Printf("  %5d, at most %3d a minute of %d allowed: %s\n", len(all), peak, linodetest.Limit(operation), operation)
+	}
+	complete := 0
+	sim.Edit(func(balancers map[int]*linodetest.Balancer, _ map[int]*linodetest.Firewall) {
+		for _, nb := range balancers {
+			for _, config := range nb.Configs {
+				if len(config.Nodes) == backends {
+					complete++
+				}
+			}
+		}
+	})
+	if complete != services {
+		t.Errorf("%s: %d of %d NodeBalancers have %d backends", phase, complete, services, backends)
+	}
+}
