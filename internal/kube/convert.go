@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -120,10 +121,26 @@ func PodFromAPI(in *corev1.Pod) *model.Pod {
 			}
 		}
 	}
-	if len(ports) == 0 {
+	down := agentDownSince(in)
+	if len(ports) == 0 && down.IsZero() {
 		return nil
 	}
-	return &model.Pod{Key: KeyOf(in), Node: in.Spec.NodeName, Labels: in.Labels, HostPorts: ports}
+	return &model.Pod{Key: KeyOf(in), Node: in.Spec.NodeName, Labels: in.Labels, HostPorts: ports, AgentDown: down}
+}
+
+func agentDownSince(pod *corev1.Pod) time.Time {
+	if pod.Namespace != model.Namespace || pod.Labels["app.kubernetes.io/component"] != "agent" {
+		return time.Time{}
+	}
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodReady {
+			if condition.Status == corev1.ConditionTrue {
+				return time.Time{}
+			}
+			return cmp.Or(condition.LastTransitionTime.Time, pod.CreationTimestamp.Time)
+		}
+	}
+	return pod.CreationTimestamp.Time
 }
 
 // boundTo is a listener's address, or zero if it takes every one.

@@ -2,6 +2,7 @@ package model
 
 import (
 	"net/netip"
+	"time"
 
 	"go4.org/netipx"
 )
@@ -45,12 +46,14 @@ type Listener struct {
 // Problem is something that an agent finds wrong on its node.
 type Problem struct{ Reason, Message, Link string }
 
-// Pod is a running pod's claim on its node's ports.
+// Pod is a running pod's claim on its node's ports, or an agent's pod that is not ready.
 type Pod struct {
 	Key
 	Node      string
 	Labels    map[string]string
 	HostPorts []Listener
+	// AgentDown is since when it has not been ready, if it is an agent's.
+	AgentDown time.Time
 }
 
 // NamespaceLabels is a Namespace, as Pools select it.

@@ -52,6 +52,7 @@ type Cluster struct {
 	portHolders Index[model.Port, model.Key]
 	portOthers  Index[model.Port, model.Key] // takers that berth does not arbitrate
 	portPods    Index[model.Port, model.Key]
+	downAgents  Index[string, model.Key] // by node
 
 	// These are derived on first use after a change.
 	poolsCache   []*pool
@@ -79,6 +80,7 @@ func NewCluster(snapshot model.Snapshot, options Options) *Cluster {
 		slicesOf:    Index[model.Key, model.Key]{},
 		portWanters: Index[model.Port, model.Key]{}, portHolders: Index[model.Port, model.Key]{},
 		portOthers: Index[model.Port, model.Key]{}, portPods: Index[model.Port, model.Key]{},
+		downAgents: Index[string, model.Key]{},
 	}
 	load(snapshot.Services, func(v *model.Service) { c.SetService(v.Key, v) })
 	load(snapshot.Endpoints, func(v *model.Endpoints) { c.SetEndpoints(v.Slice, v) })

@@ -63,6 +63,7 @@ type CloudOrder struct {
 // decider holds one Service's Decision while it is made.
 type decider struct {
 	*Cluster
+	now time.Time // zero in a preview
 	svc *service
 	req Request
 	net *network
@@ -86,7 +87,7 @@ func (c *Cluster) Decide(key model.Key, now time.Time) Decision {
 	if svc == nil {
 		return c.abandon(key, now)
 	}
-	return c.decide(svc)
+	return c.decide(svc, now)
 }
 
 // Preview is the Decision that a Service would get with other annotations. An
@@ -105,15 +106,16 @@ func (c *Cluster) Preview(key model.Key, annotations map[string]string) Decision
 			}
 		}
 	}
-	return c.decide(&service{&edited, ParseRequest(&edited)})
+	return c.decide(&service{&edited, ParseRequest(&edited)}, time.Time{})
 }
 
 func (c *Cluster) newDecider(svc *service) *decider {
 	return &decider{Cluster: c, svc: svc, req: svc.request, net: c.network()}
 }
 
-func (c *Cluster) decide(svc *service) Decision {
+func (c *Cluster) decide(svc *service, now time.Time) Decision {
 	d := c.newDecider(svc)
+	d.now = now
 	d.watch(topicPools, topicNodes, topicNamespace(svc.Namespace))
 	if svc.Local {
 		d.watch(topicEndpoints(svc.Key))

@@ -3,6 +3,7 @@ package plan
 import (
 	"net/netip"
 	"slices"
+	"time"
 
 	"berth.dev/berth/internal/model"
 )
@@ -149,7 +150,7 @@ func (d *decider) wireHealth(record *model.Record) []*finding {
 	if len(holders) == 0 {
 		return []*finding{d.whyUnheld(record)}
 	}
-	findings := []*finding{d.unheard(record, holders), d.answeringNode(record, d.net.agents)}
+	findings := []*finding{d.unattended(record, holders), d.unheard(record, holders), d.answeringNode(record, d.net.agents)}
 	if d.svc.Local && len(d.withEndpoints(d.svc.Key, model.FamilyOf(record.Addr), holders)) == 0 {
 		findings = append(findings, noEndpoints(model.FamilyOf(record.Addr)))
 	}
@@ -169,6 +170,28 @@ func (d *decider) hasIncludedCarrier(record *model.Record) bool {
 		nodes = d.withEndpoints(d.svc.Key, model.FamilyOf(record.Addr), nodes)
 	}
 	return slices.ContainsFunc(nodes, func(n *node) bool { return n.included() && !n.Lost && n.report.Forwarding })
+}
+
+// addressLifetime is the least time for which the kernel keeps an address without its agent.
+const addressLifetime = time.Minute
+
+// unattended finds an address whose holder's agent has been down for too long to vouch for it.
+func (d *decider) unattended(record *model.Record, holders []*node) *finding {
+	var left time.Duration
+	for _, n := range holders {
+		if len(d.downAgents[n.Name]) == 0 {
+			return nil
+		}
+		for key := range d.downAgents[n.Name] {
+			left = max(left, d.pods[key].AgentDown.Add(addressLifetime).Sub(d.now))
+		}
+	}
+	if left > 0 {
+		d.out.Recheck = min(left, addressLifetime)
+		return nil
+	}
+	return failure(model.ReasonUnanswered, "The agent on %s has been down for over a minute, which is when %s expires there, and no other node has taken it. See why with: kubectl -n %s get pods -o wide",
+		listed(names(holders)), record.Addr, model.Namespace)
 }
 
 // unheard trusts a node that looked for the address in vain over a holder, whose last report outlives it.

@@ -169,10 +169,17 @@ func TestHealthOfAPublishedAddress(t *testing.T) {
 	then := func(change func(*scene, *model.Report)) func(*scene) {
 		return func(s *scene) { s.served(); change(s, &s.Reports[0]) }
 	}
+	agentDown := func(since time.Duration) func(*scene, *model.Report) {
+		return func(s *scene, _ *model.Report) {
+			s.Pods = []model.Pod{{Node: "n1", AgentDown: time.Time{}.Add(-since)}}
+		}
+	}
 	run(t, []row{
 		{"no agents", then(func(s *scene, _ *model.Report) { s.Reports = nil }), dead + "NoAgent", "get pods"},
 		{"nobody holds it", then(func(_ *scene, r *model.Report) { r.Held = nil }), dead + "Unanswered", "none of n1, n2"},
 		{"the holder is lost", then(func(s *scene, _ *model.Report) { s.Nodes[0].Lost = true }), dead + "Unanswered", "none of n2"},
+		{"the holder's agent restarts", then(agentDown(time.Second)), alive + "Serving", ""},
+		{"the holder's agent stays down", then(agentDown(2 * time.Minute)), dead + "Unanswered", "agent on n1 has been down"},
 		{"a standby hears nothing", then(func(s *scene, _ *model.Report) { s.Reports[1].Unanswered = ipam.Expand([]string{"198.18.1.1"}) }), dead + "Unanswered", "Node n2 gets no answer"},
 		{"links down", then(func(s *scene, r *model.Report) { r.Held, r.Links[0].Up, s.Reports[1].Links[0].Up = nil, false, false }), dead + "Unanswered", "link is down"},
 		{"no kube-proxy", then(func(s *scene, r *model.Report) { r.Held, r.Forwarding, s.Reports[1].Forwarding = nil, false, false }), dead + "Unanswered", "kube-proxy"},

@@ -254,6 +254,10 @@ func (c *Cluster) SetPod(key model.Key, pod *model.Pod) (topics []Topic) {
 		if version == nil {
 			continue
 		}
+		if !version.AgentDown.IsZero() {
+			c.downAgents.Set(version.Node, key, i == 1)
+			topics = append(topics, topicNodes)
+		}
 		for _, listener := range version.HostPorts {
 			c.portPods.Set(listener.Port, key, i == 1)
 			topics = append(topics, topicPort(listener.Port))
