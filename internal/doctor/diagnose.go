@@ -99,8 +99,9 @@ func hideSymptoms(findings []Finding, catalog []Check) (shown []Finding) {
 	return shown
 }
 
+// withoutSecrets cleans the parts of a finding that may quote another program.
 func withoutSecrets(f Finding) Finding {
-	f.Summary, f.Evidence = redact.Text(f.Summary), mapped(f.Evidence, redact.Text)
+	f.Evidence = mapped(f.Evidence, redact.Text)
 	f.Fix = mapped(f.Fix, func(s Step) Step { s.Text = redact.Text(s.Text); return s })
 	return f
 }

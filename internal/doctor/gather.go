@@ -86,7 +86,7 @@ func Gather(ctx context.Context, cluster install.Cluster, facts *Facts, dial boo
 	if dial {
 		reading.Go(func() { facts.Here, facts.Dials = localAddresses(), dialAll(ctx, facts, dialTCP) })
 	}
-	readLastWords(ctx, cluster, facts)
+	readLastWords(ctx, cluster.Config(), facts)
 	reading.Wait()
 }
 

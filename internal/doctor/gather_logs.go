@@ -7,20 +7,20 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 
-	"berth.dev/berth/internal/install"
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/model"
 )
 
 const (
-	logTimeout  = 2 * time.Second
+	logTimeout  = 5 * time.Second
 	logLines    = 30
 	logMaxBytes = 64 << 10
 )
 
 // readLastWords reads why each crashing controller ended, from one of its pods. Few leave a termination message.
-func readLastWords(ctx context.Context, cluster install.Cluster, f *Facts) {
+func readLastWords(ctx context.Context, config *rest.Config, f *Facts) {
 	ctx, cancel := context.WithTimeout(ctx, logTimeout)
 	defer cancel()
 	f.LastWords = map[model.Key]string{}
@@ -32,7 +32,7 @@ func readLastWords(ctx context.Context, cluster install.Cluster, f *Facts) {
 			continue
 		}
 		reading.Go(func() {
-			log, err := readLog(ctx, cluster, pod, status)
+			log, err := readLog(ctx, config, pod, status)
 			mu.Lock()
 			defer mu.Unlock()
 			if f.LastWords[kube.KeyOf(pod)] = log; err != nil {
@@ -43,8 +43,8 @@ func readLastWords(ctx context.Context, cluster install.Cluster, f *Facts) {
 	reading.Wait()
 }
 
-func readLog(ctx context.Context, cluster install.Cluster, pod *corev1.Pod, status corev1.ContainerStatus) (string, error) {
-	core, err := coreclient.NewForConfig(cluster.Config())
+func readLog(ctx context.Context, config *rest.Config, pod *corev1.Pod, status corev1.ContainerStatus) (string, error) {
+	core, err := coreclient.NewForConfig(config)
 	if err != nil {
 		return "", err
 	}

@@ -26,11 +26,11 @@ const (
 // Distribution recognises how the cluster was installed.
 func (c Cluster) Distribution() Distribution {
 	switch {
-	case strings.Contains(c.Version, "+k3s"):
+	case c.builtBy("+k3s"):
 		return K3s
-	case strings.Contains(c.Version, "+rke2"):
+	case c.builtBy("+rke2"):
 		return RKE2
-	case strings.Contains(c.Version, "+k0s"):
+	case c.builtBy("+k0s"):
 		return K0s
 	case c.anyNodeLabelled("microk8s.io/cluster"):
 		return MicroK8s
@@ -42,6 +42,12 @@ func (c Cluster) Distribution() Distribution {
 		return Kubeadm
 	}
 	return Unknown
+}
+
+// builtBy looks for a distribution's mark in the API server's version, or in a kubelet's.
+func (c Cluster) builtBy(mark string) bool {
+	return strings.Contains(c.Version, mark) ||
+		slices.ContainsFunc(c.Nodes, func(n corev1.Node) bool { return strings.Contains(n.Status.NodeInfo.KubeletVersion, mark) })
 }
 
 func (c Cluster) anyNodeLabelled(key string) bool {

@@ -1,0 +1,87 @@
+//go:build e2e
+
+package doctor
+
+import (
+	"net/netip"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/model"
+)
+
+// berth plays an installed berth that serves web from a Pool, held by n1. It returns n1's report.
+func (w *world) berth() *v1alpha1.NodeReport {
+	const address = "198.18.1.1"
+	w.program(model.Namespace, "berth-controller", container("controller", "lab.test/berth:1"))
+	w.cluster.Create(w, &coordinationv1.Lease{ObjectMeta: meta(model.Namespace, "berth-controller"),
+		Spec: coordinationv1.LeaseSpec{HolderIdentity: new("n1"), RenewTime: new(metav1.NewMicroTime(time.Now()))}})
+	w.cluster.AddPool(w, "lan", "198.18.1.0/28")
+	service := &corev1.Service{ObjectMeta: meta("default", "web")}
+	w.publish(service, address)
+	web := kube.ServiceFromAPI(service)
+	w.cluster.Create(w, kube.RecordToAPI(&model.Record{
+		Addr: netip.MustParseAddr(address), Pool: "lan", Placement: model.Placement{L2: true}, Published: true,
+		Uses: []model.Use{{Key: web.Key, UID: web.UID, Ports: web.Ports}},
+	}))
+	report := &v1alpha1.NodeReport{ObjectMeta: meta("", "n1"), Report: v1alpha1.Report{
+		Held: []string{address}, Proxy: v1alpha1.Proxy{Forwarding: true},
+		Links: []v1alpha1.Link{{Name: "eth0", MAC: "02:00:00:00:00:01", Up: true, Addresses: []string{"198.18.0.11/16"}, Subnets: []string{"198.18.0.0/16"}}},
+	}}
+	w.cluster.Create(w, report)
+	return report
+}
+
+// reported is a case in which an agent reports a fault, and then no longer does.
+func reported(id, says string, fault func(*v1alpha1.Report)) testCase {
+	return testCase{"an agent shows " + id, func(w *world) {
+		w.node(1)
+		w.web("")
+		report := w.berth()
+		sound := report.Report.DeepCopy()
+		w.cluster.Update(w, report, func() { fault(&report.Report) })
+		w.finds(id).says(says)
+		w.cluster.Update(w, report, func() { report.Report = *sound })
+		w.healthy()
+	}}
+}
+
+var berthCases = []testCase{
+	reported("address-unheld", "Bring the link up", func(r *v1alpha1.Report) { r.Held, r.Links[0].Up = nil, false }),
+	reported("proxy-down", "berth's agent on n1", func(r *v1alpha1.Report) { r.Held, r.Proxy.Forwarding = nil, false }),
+	reported("ipvs-strict-arp", "Set ipvs.strictARP", func(r *v1alpha1.Report) { r.Proxy.Mode = "ipvs" }),
+	reported("node-problem", "Give it NET_ADMIN", func(r *v1alpha1.Report) {
+		r.Problems = []v1alpha1.Problem{{Reason: "CannotBind", Message: "The agent cannot change addresses. Give it NET_ADMIN."}}
+	}),
+	reported("reverse-path-filter", "conf/eth0/rp_filter=2", func(r *v1alpha1.Report) {
+		r.Links[0].StrictReversePath = true
+		r.Links = append(r.Links, v1alpha1.Link{Name: "eth1", MAC: "02:00:00:00:00:02", Up: true, DefaultRoute: true})
+	}),
+	{"agent-missing", func(w *world) {
+		w.node(1)
+		w.web("")
+		report := w.berth()
+		w.cluster.Update(w, report, func() { report.Report.Retired = true })
+		w.finds("agent-missing")
+		w.cluster.Update(w, report, func() { report.Report.Retired = false })
+		w.healthy()
+	}},
+	{"berth-not-ready", func(w *world) {
+		w.node(1)
+		service := w.web("")
+		w.berth()
+		w.cluster.UpdateStatus(w, service, func() {
+			service.Status.Conditions = []metav1.Condition{{Type: model.ConditionReady, Status: metav1.ConditionFalse, LastTransitionTime: metav1.Now(),
+				Reason: string(model.ReasonRecordRefused), Message: "The API server refuses berth's record. Lift the policy that forbids it."}}
+		})
+		w.finds("berth-not-ready").says("RecordRefused", "Fix Lift the policy")
+		w.must(w.cluster.Kube.Status().Patch(w.Context(), service, client.RawPatch("application/merge-patch+json", []byte(`{"status":{"conditions":null}}`))))
+		w.healthy()
+	}},
+}

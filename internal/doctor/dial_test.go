@@ -1,0 +1,42 @@
+package doctor
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// No test here opens a socket to these addresses: they go only to the pure guard, or to a dial that records them.
+var neverDialled = []string{
+	"169.254.169.254", "::ffff:169.254.169.254", "64:ff9b::a9fe:a9fe", "fe80::1", "fd00:ec2::254", "fd00:a9fe:a9fe::1",
+	"100.100.100.200", "168.63.129.16", "127.0.0.1", "::1", "0.0.0.0", "::", "224.0.0.1", "255.255.255.255",
+}
+
+func TestOffLimitsAddressesNeverReachADial(t *testing.T) {
+	service := corev1.Service{Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 80}}}}
+	for _, address := range append([]string{"192.0.2.1", "2001:db8::1", "fd12::1"}, neverDialled...) {
+		service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: address}}
+		dialled, want := false, !slices.Contains(neverDialled, address)
+		dialAll(t.Context(), &Facts{Services: []corev1.Service{service}}, func(context.Context, *Dial) { dialled = true })
+		if allowed := guard("tcp", net.JoinHostPort(address, "80"), nil) == nil; dialled != want || allowed != want {
+			t.Errorf("%s: dialled %v and let through by the guard %v, want %v", address, dialled, allowed, want)
+		}
+	}
+}
+
+func TestTheDialItselfIsGuarded(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	own := netip.MustParseAddrPort(listener.Addr().String())
+	dial := Dial{Host: own.Addr().String(), Port: int32(own.Port())}
+	if dialTCP(t.Context(), &dial); dial.Outcome != OffLimits {
+		t.Errorf("the dial of the test's own listener ended with %q", dial.Outcome)
+	}
+}
