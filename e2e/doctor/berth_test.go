@@ -16,26 +16,38 @@ import (
 	"berth.dev/berth/internal/model"
 )
 
-// berth plays an installed berth that serves web from a Pool, held by n1. It returns n1's report.
-func (w *world) berth() *v1alpha1.NodeReport {
-	const address = "198.18.1.1"
+// installedBerth plays a controller that leads, and has given web an address, and n1's agent.
+func (w *world) installedBerth(address string, held ...string) (model.Use, *v1alpha1.NodeReport) {
 	w.program(model.Namespace, "berth-controller", container("controller", "lab.test/berth:1"))
 	w.cluster.Create(w, &coordinationv1.Lease{ObjectMeta: meta(model.Namespace, "berth-controller"),
 		Spec: coordinationv1.LeaseSpec{HolderIdentity: new("n1"), RenewTime: new(metav1.NewMicroTime(time.Now()))}})
-	w.cluster.AddPool(w, "lan", "198.18.1.0/28")
 	service := &corev1.Service{ObjectMeta: meta("default", "web")}
 	w.publish(service, address)
-	web := kube.ServiceFromAPI(service)
-	w.cluster.Create(w, kube.RecordToAPI(&model.Record{
-		Addr: netip.MustParseAddr(address), Pool: "lan", Placement: model.Placement{L2: true}, Published: true,
-		Uses: []model.Use{{Key: web.Key, UID: web.UID, Ports: web.Ports}},
-	}))
 	report := &v1alpha1.NodeReport{ObjectMeta: meta("", "n1"), Report: v1alpha1.Report{
-		Held: []string{address}, Proxy: v1alpha1.Proxy{Forwarding: true},
+		Held: held, Proxy: v1alpha1.Proxy{Forwarding: true},
 		Links: []v1alpha1.Link{{Name: "eth0", MAC: "02:00:00:00:00:01", Up: true, Addresses: []string{"198.18.0.11/16"}, Subnets: []string{"198.18.0.0/16"}}},
 	}}
 	w.cluster.Create(w, report)
+	web := kube.ServiceFromAPI(service)
+	return model.Use{Key: web.Key, UID: web.UID, Ports: web.Ports}, report
+}
+
+// berth serves web from a Pool, held by n1. It returns n1's report.
+func (w *world) berth() *v1alpha1.NodeReport {
+	const address = "198.18.1.1"
+	use, report := w.installedBerth(address, address)
+	w.cluster.AddPool(w, "lan", "198.18.1.0/28")
+	w.cluster.Create(w, kube.RecordToAPI(&model.Record{
+		Addr: netip.MustParseAddr(address), Pool: "lan", Placement: model.Placement{L2: true}, Published: true, Uses: []model.Use{use},
+	}))
 	return report
+}
+
+// berthOnNodes serves web on n1's own address.
+func (w *world) berthOnNodes() {
+	const address = "198.18.0.11"
+	use, _ := w.installedBerth(address)
+	w.cluster.Create(w, kube.NodeServiceToAPI(&model.NodeService{Use: use, Addresses: []model.NodeAddress{{Node: "n1", Addr: netip.MustParseAddr(address)}}}))
 }
 
 // reported is a case in which an agent reports a fault, and then no longer does.

@@ -39,7 +39,7 @@ var controllerCases = []testCase{
 	{"port-in-use", func(w *world) {
 		w.node(1, k3s("server"))
 		w.serviceLBPod("traefik")
-		w.web("")
+		w.event(w.web(""), corev1.EventTypeWarning, "UnAvailableLoadBalancer", "There are no available nodes for LoadBalancer")
 		w.finds("port-in-use").says("Service kube-system/traefik has port 80/TCP", "8080").fix()
 		w.finds("address-pending")
 	}},

@@ -117,7 +117,7 @@ var situationCases = []testCase{
 		w.cloudController("openstack")
 		w.web("")
 		w.finds("no-controller").says("Kubespray starts with no load balancer", "Octavia", "berth install")
-		w.berth()
+		w.berthOnNodes()
 		w.healthy()
 	}},
 	{"K3s on Linode", func(w *world) {

@@ -26,6 +26,10 @@ func TestOnTheWire(t *testing.T) {
 			c.run(w)
 			w.healthy()
 		})
+		// The cases share web, so after a failure the rest would only wait in vain.
+		if t.Failed() {
+			return
+		}
 	}
 }
 
@@ -80,9 +84,9 @@ func wireCases(web *lab.Service) []testCase {
 			second.Edit(w, func(s *corev1.Service) { s.Spec.Ports[0].Port = 8000 })
 		}},
 		{"berth-note", func(w *world) {
-			web.Edit(w, func(s *corev1.Service) { s.Annotations["berth.dev/pol"] = "lan" })
-			w.finds("berth-note").says("berth.dev/pool")
-			web.Edit(w, func(s *corev1.Service) { delete(s.Annotations, "berth.dev/pol") })
+			web.Edit(w, func(s *corev1.Service) { s.Annotations[model.AnnotationAllowPorts] = "22" })
+			w.finds("berth-note").says("Put it on a Node")
+			web.Edit(w, func(s *corev1.Service) { delete(s.Annotations, model.AnnotationAllowPorts) })
 		}},
 		{"controller-down", func(w *world) {
 			w.cluster.Controller.Stop(w)

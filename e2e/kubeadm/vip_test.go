@@ -43,6 +43,8 @@ func TestThreeControlPlanes(t *testing.T) {
 		}
 	})
 
+	t.Run("doctor finds nothing wrong", func(t *testing.T) { doctorFindsNothing(t, cluster) })
+
 	t.Run("kubectl outlives the holder", func(t *testing.T) {
 		holder := cluster.WaitHolder(t, endpoint)
 		loop := startKubectlLoop(t, cluster)

@@ -85,7 +85,7 @@ func (c *Cluster) verdictFindings(catalog []Check) map[string][]Finding {
 }
 
 // fixBegins finds where a condition's message turns from the cause to what to do.
-var fixBegins = regexp.MustCompile(`[:.] ((?i:add|ask|bring|check|correct|create|give|label|lift|move|put|remove|run|see|set|start|stop|take|turn|upgrade|use|on each node|if this lasts)\b)`)
+var fixBegins = regexp.MustCompile(`[:.] ((?i:add|ask|bring|change|check|correct|create|give|label|lift|move|put|remove|run|see|set|start|stop|take|turn|upgrade|use|write|on each node|if this lasts)\b)`)
 
 func conditionFinding(condition model.Condition) Finding {
 	f := Finding{Evidence: []string{condition.Message}}

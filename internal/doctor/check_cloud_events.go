@@ -21,12 +21,18 @@ var cloudReasons = []string{
 
 // cloudError is the cloud controller's last word on a Service, if that was a failure.
 func (s *Service) cloudError() *corev1.Event {
+	// ServiceLB uses the same Events, and one from a controller that has gone stays for an hour.
+	if len(s.Controllers) > 0 && !s.servedBy(byCloud) {
+		return nil
+	}
 	// Each attempt begins with EnsuringLoadBalancer, which says nothing of how it ends.
 	if event := s.lastEvent(cloudReasons[1:]...); event != nil && event.Type == corev1.EventTypeWarning {
 		return event
 	}
 	return nil
 }
+
+var noNodesComplaint = regexp.MustCompile(`(?i)no available nodes|no nodes available|nodes is required`)
 
 type translation struct {
 	pattern      *regexp.Regexp
@@ -103,8 +109,7 @@ func translate(message string) *translation {
 
 func findCloudError(c *Cluster, s *Service) *Finding {
 	event := s.cloudError()
-	// Where berth serves alone, the Event is from a controller that has gone.
-	if event == nil || (len(s.Controllers) > 0 && !s.servedBy(byCloud)) {
+	if event == nil {
 		return nil
 	}
 	f := &Finding{Evidence: []string{"The cloud controller says: " + brief(event.Message)}}

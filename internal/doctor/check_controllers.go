@@ -3,7 +3,6 @@ package doctor
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -309,5 +308,3 @@ func findPending(c *Cluster, s *Service) *Finding {
 	}
 	return f
 }
-
-var noNodesComplaint = regexp.MustCompile(`(?i)no available nodes|no nodes available|nodes is required`)

@@ -79,8 +79,8 @@ func (c *Cluster) users(pool *MetalLBObject) []*Service {
 
 // applyMetalLB is a command that creates one of MetalLB's objects. JSON keeps every value text.
 func applyMetalLB(namespace, kind, name string, spec map[string]any) string {
-	return fmt.Sprintf("kubectl apply -f - <<'EOF'\napiVersion: metallb.io/v1beta1\nkind: %s\nmetadata: %s\nspec: %s\nEOF",
-		kind, toJSON(map[string]string{"namespace": namespace, "name": name}), toJSON(spec))
+	object := map[string]any{"apiVersion": "metallb.io/v1beta1", "kind": kind, "metadata": map[string]string{"name": name}, "spec": spec}
+	return shell("printf", "%s", toJSON(object)) + " | " + kubectl(namespace, "apply", "-f", "-")
 }
 
 func createMetalLBPool(namespace, name, advertisement string, addresses []string) []string {

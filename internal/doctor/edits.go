@@ -80,7 +80,11 @@ func (c *Cluster) sedStep(s setting.Setting, change, command string) Step {
 		return c.editStep(s, change)
 	}
 	address := strconv.Itoa(s.Line)
-	if s.Line == 0 {
+	switch {
+	case s.Line > 0:
+	case strings.Contains(command, s.Typed):
+		address = ""
+	default:
 		address = `\|--` + sedPattern.ReplaceAllString(s.Typed, `\$0`) + `|`
 	}
 	step := Step{Text: change + ":", Node: s.Node, File: s.File, Line: s.Line}

@@ -21,7 +21,7 @@ func (c *Cluster) paths(findings []Finding) []Path {
 	return mapped(c.LoadBalancers, func(s *Service) Path {
 		path := Path{
 			Service: s.Key, State: StateOK, Ports: mapped(s.Model.Ports, func(p model.ServicePort) string { return p.String() }),
-			Hops: []Hop{controllerHop(s), addressHop(s), c.holderHop(s), nodes, proxy, c.endpointsHop(s), dialHop(s)},
+			Hops: []Hop{c.controllerHop(s), addressHop(s), c.holderHop(s), nodes, proxy, c.endpointsHop(s), dialHop(s)},
 		}
 		for _, i := range about[s.Key] {
 			path.mark(i, findings[i])
@@ -49,14 +49,14 @@ func unknown(stage Stage, detail string) Hop {
 	return Hop{Stage: stage, State: StateUnknown, Detail: detail}
 }
 
-func controllerHop(s *Service) Hop {
+func (c *Cluster) controllerHop(s *Service) Hop {
 	switch {
 	case len(s.Controllers) > 0:
 		return known(StageController, strings.Join(s.Controllers, " and "))
-	case s.pending():
+	case s.pending() && c.read(SourceWorkloads):
 		return unknown(StageController, "no controller")
 	default:
-		return unknown(StageController, "unknown controller")
+		return unknown(StageController, "controller not seen")
 	}
 }
 

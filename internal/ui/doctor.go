@@ -42,7 +42,7 @@ func (p *page) line(parts ...string) { p.WriteString(strings.Join(parts, "") + "
 func (p *page) wrap(lead string, margin int, colour Colour, text string) {
 	room, current := max(40, min(cmp.Or(p.Width, textWidth), textWidth)-margin), ""
 	for word := range strings.FieldsSeq(text) {
-		if current != "" && utf8.RuneCountInString(current+word) >= room {
+		if word = Printable(word); current != "" && utf8.RuneCountInString(current+word) >= room {
 			p.line(lead, p.paint(colour, current))
 			lead, current = strings.Repeat(" ", margin), ""
 		}
@@ -211,7 +211,7 @@ func (p *page) step(lead string, step doctor.Step) {
 		lead = margin
 	}
 	p.wrap(lead, len(margin), Plain, step.Text)
-	// A command is never wrapped, and a here-document is not indented, so that both can be pasted.
+	// A command is never wrapped, so that it can be pasted.
 	for _, command := range step.Commands {
 		p.line(margin, "  ", p.paint(Bold, command))
 	}
