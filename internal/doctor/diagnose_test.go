@@ -115,3 +115,12 @@ func TestACrashingControllersLogIsQuoted(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestOnlyACloudControllersEventsAreBlamedOnACloud(t *testing.T) {
+	events := []*corev1.Event{{Type: corev1.EventTypeWarning, Reason: "UnAvailableLoadBalancer"}}
+	for controller, want := range map[string]bool{byCloud: true, byServiceLB: false, byBerth: false} {
+		if got := (&Service{Controllers: []string{controller}, Events: events}).cloudError() != nil; got != want {
+			t.Errorf("%s: got %v, want %v", controller, got, want)
+		}
+	}
+}

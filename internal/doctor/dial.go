@@ -90,9 +90,13 @@ func dialAll(ctx context.Context, f *Facts, dial func(context.Context, *Dial)) m
 		dials := plannedDials(service)
 		all[kube.KeyOf(service).String()] = dials
 		for j := range dials {
-			if dials[j].Outcome == OutOfTime && time.Since(start) < dialWindow {
-				group.Go(func() error { dial(ctx, &dials[j]); return nil })
-			}
+			// Go waits for a free place, so the clock is read after it.
+			group.Go(func() error {
+				if dials[j].Outcome == OutOfTime && time.Since(start) < dialWindow {
+					dial(ctx, &dials[j])
+				}
+				return nil
+			})
 		}
 	}
 	_ = group.Wait()

@@ -2,10 +2,13 @@ package doctor
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -39,4 +42,20 @@ func TestTheDialItselfIsGuarded(t *testing.T) {
 	if dialTCP(t.Context(), &dial); dial.Outcome != OffLimits {
 		t.Errorf("the dial of the test's own listener ended with %q", dial.Outcome)
 	}
+}
+
+func TestAThousandSilentAddressesCostOneTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		facts := &Facts{Services: make([]corev1.Service, 1000)}
+		for i, service := range pointers(facts.Services) {
+			service.Name, service.Spec = fmt.Sprint(i), corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 80}}}
+			service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "192.0.2.1"}}
+		}
+		start := time.Now()
+		facts.Dials = dialAll(t.Context(), facts, func(_ context.Context, d *Dial) { time.Sleep(dialTimeout); d.Outcome = Silent })
+		gaps := newCluster(facts).dialGaps()
+		if took := time.Since(start); took != dialTimeout || len(gaps) != 1 || gaps[0].Why != string(OutOfTime) {
+			t.Errorf("it took %s, and left %v", took, gaps)
+		}
+	})
 }
