@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/status"
 )
 
 const (
@@ -57,26 +58,6 @@ func (d Dial) target() string { return net.JoinHostPort(d.Host, strconv.Itoa(int
 
 func (d Dial) failed() bool { return d.Outcome == Refused || d.Outcome == Silent }
 
-// offLimits lists where clouds serve metadata outside the link-local ranges, and prefixes that translate to IPv4.
-var offLimits = []netip.Prefix{
-	netip.MustParsePrefix("0.0.0.0/8"),
-	netip.MustParsePrefix("100.100.100.200/32"),  // Alibaba
-	netip.MustParsePrefix("168.63.129.16/32"),    // Azure
-	netip.MustParsePrefix("192.0.0.0/24"),        // Oracle
-	netip.MustParsePrefix("fd00:ec2::/32"),       // AWS
-	netip.MustParsePrefix("fd00:a9fe:a9fe::/48"), // Linode
-	netip.MustParsePrefix("fd00:42::42/128"),     // Scaleway
-	netip.MustParsePrefix("fd00:c1::/32"),        // Oracle
-	netip.MustParsePrefix("fd20:ce::/32"),        // Google
-	netip.MustParsePrefix("64:ff9b::/32"),        // NAT64
-}
-
-// dialable reports whether an address is one that a Service can honestly have. Whoever may write a status chooses it.
-func dialable(addr netip.Addr) bool {
-	addr = addr.Unmap().WithZone("")
-	return addr.IsGlobalUnicast() && !slices.ContainsFunc(offLimits, func(p netip.Prefix) bool { return p.Contains(addr) })
-}
-
 func dialAll(ctx context.Context, f *Facts, dial func(context.Context, *Dial)) map[string][]Dial {
 	all := map[string][]Dial{}
 	var group errgroup.Group
@@ -107,7 +88,7 @@ func plannedDials(service *corev1.Service) (dials []Dial) {
 	ports := filter(service.Spec.Ports, func(p corev1.ServicePort) bool { return cmp.Or(p.Protocol, corev1.ProtocolTCP) == corev1.ProtocolTCP })
 	for _, ingress := range first(maxDialAddresses, service.Status.LoadBalancer.Ingress) {
 		host, outcome := cmp.Or(ingress.IP, ingress.Hostname), OutOfTime
-		if addr, err := netip.ParseAddr(host); host == "" || (err == nil && !dialable(addr)) {
+		if addr, err := netip.ParseAddr(host); host == "" || (err == nil && !status.Dialable(addr)) {
 			outcome = OffLimits
 		}
 		for _, port := range first(maxDialPorts, ports) {
@@ -117,22 +98,12 @@ func plannedDials(service *corev1.Service) (dials []Dial) {
 	return dials
 }
 
-var errOffLimits = errors.New(string(OffLimits))
-
-// guard judges the address that a socket is about to use, which for a name is known no sooner.
-func guard(_, address string, _ syscall.RawConn) error {
-	if to, err := netip.ParseAddrPort(address); err != nil || !dialable(to.Addr()) {
-		return errOffLimits
-	}
-	return nil
-}
-
 func dialTCP(ctx context.Context, d *Dial) {
-	dialer := net.Dialer{Timeout: dialTimeout, Control: guard}
+	dialer := net.Dialer{Timeout: dialTimeout, Control: status.Guard}
 	// Connecting a UDP socket sends nothing, and shows the route.
 	route, err := dialer.DialContext(ctx, "udp", d.target())
 	switch {
-	case errors.Is(err, errOffLimits):
+	case errors.Is(err, status.ErrOffLimits):
 		d.Outcome = OffLimits
 	case errors.As(err, new(*net.DNSError)):
 		d.Outcome = Unresolved

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"berth.dev/berth/internal/status"
 )
 
 // No test here opens a socket to these addresses: they go only to the pure guard, or to a dial that records them.
@@ -25,7 +27,7 @@ func TestOffLimitsAddressesNeverReachADial(t *testing.T) {
 		service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: address}}
 		dialled, want := false, !slices.Contains(neverDialled, address)
 		dialAll(t.Context(), &Facts{Services: []corev1.Service{service}}, func(context.Context, *Dial) { dialled = true })
-		if allowed := guard("tcp", net.JoinHostPort(address, "80"), nil) == nil; dialled != want || allowed != want {
+		if allowed := status.Guard("tcp", net.JoinHostPort(address, "80"), nil) == nil; dialled != want || allowed != want {
 			t.Errorf("%s: dialled %v and let through by the guard %v, want %v", address, dialled, allowed, want)
 		}
 	}

@@ -2,6 +2,7 @@ package status
 
 import (
 	"context"
+	"errors"
 	"net"
 	"slices"
 	"strconv"
@@ -23,6 +24,10 @@ type Reach struct{ Tried, Answered int }
 // Dial connects to the first TCP port on each address of each ready Service, and sends nothing.
 // It tries again until ctx ends, because kube-proxy takes a moment to follow a new address.
 func Dial(ctx context.Context, services []Service) map[string]Reach {
+	return dialWith(ctx, &net.Dialer{Timeout: dialTimeout, Control: Guard}, services)
+}
+
+func dialWith(ctx context.Context, dialer *net.Dialer, services []Service) map[string]Reach {
 	var mu sync.Mutex
 	reach := map[string]Reach{}
 	var dials errgroup.Group
@@ -37,7 +42,7 @@ func Dial(ctx context.Context, services []Service) map[string]Reach {
 				if ctx.Err() != nil {
 					return nil
 				}
-				answered := answers(ctx, net.JoinHostPort(address.Address, strconv.Itoa(int(service.Ports[tcp].Port))))
+				answered := answers(ctx, dialer, net.JoinHostPort(address.Address, strconv.Itoa(int(service.Ports[tcp].Port))))
 				mu.Lock()
 				defer mu.Unlock()
 				counts := reach[service.Key()]
@@ -53,12 +58,15 @@ func Dial(ctx context.Context, services []Service) map[string]Reach {
 	return reach
 }
 
-func answers(ctx context.Context, target string) bool {
-	dialer := net.Dialer{Timeout: dialTimeout}
+func answers(ctx context.Context, dialer *net.Dialer, target string) bool {
 	for {
-		if conn, err := dialer.DialContext(ctx, "tcp", target); err == nil {
+		conn, err := dialer.DialContext(ctx, "tcp", target)
+		if err == nil {
 			_ = conn.Close()
 			return true
+		}
+		if errors.Is(err, ErrOffLimits) {
+			return false
 		}
 		select {
 		case <-ctx.Done():
