@@ -25,7 +25,7 @@ var layers = map[layer][]string{
 	commands: {"cli"},
 	output:   {"ui"},
 	workflow: {"controller", "agent", "vip", "doctor", "bootstrap", "migrate", "move"},
-	edge:     {"api", "kube", "install", "image", "status", "survey", "hold", "l2", "bgp", "host", "provider", "cloud", "remote"},
+	edge:     {"api", "kube", "install", "image", "status", "survey", "hold", "l2", "bgp", "host", "provider", "cloud", "remote", "inventory", "clusterspec"},
 	core:     {"plan", "elect", "ipam", "model", "version"},
 }
 

@@ -26,6 +26,7 @@ type installCommand struct {
 	dryRun, check       bool
 	wait, yes, copyKeys bool
 	timeout             time.Duration
+	ssh                 imageOverSSH
 }
 
 func newInstallCommand(streams Streams) *cobra.Command {
@@ -60,6 +61,7 @@ func newInstallCommand(streams Streams) *cobra.Command {
 	flags.BoolVar(&c.wait, "wait", true, "wait until berth works")
 	flags.DurationVar(&c.timeout, "timeout", 5*time.Minute, "give up a wait after `DURATION`")
 	addKubeconfigFlag(cmd, &c.kubeconfig)
+	c.ssh.addTo(cmd, streams)
 	cmd.MarkFlagsMutuallyExclusive("dry-run", "check")
 	completeWith(cmd, "default-method", "node", "pool", "cloud")
 	return cmd
@@ -138,12 +140,19 @@ func (c *installCommand) override(s *install.Settings, flags *pflag.FlagSet) {
 }
 
 func (c *installCommand) install(ctx context.Context, console *ui.Console, request install.Request) error {
+	loadImage, err := c.ssh.prepare(console, &request, c.timeout)
+	if err != nil {
+		return err
+	}
 	cluster, err := install.Connect(ctx, c.kubeconfig)
 	if err != nil {
 		return err
 	}
 	installation, err := install.Prepare(ctx, cluster, request, console)
 	if err != nil || c.check {
+		return err
+	}
+	if err := loadImage(ctx, cluster); err != nil {
 		return err
 	}
 	if err := installation.Apply(ctx); err != nil || !c.wait {

@@ -84,6 +84,7 @@ func newRoot(streams Streams) *cobra.Command {
 		newDoctorCommand(streams),
 		newMoveCommand(streams),
 		newImageCommand(streams),
+		newClusterCommand(streams),
 		newControllerCommand(streams),
 		newAgentCommand(streams),
 		newVIPCommand(streams),

@@ -49,6 +49,11 @@ func Connect(ctx context.Context, kubeconfig string) (Cluster, error) {
 	if err != nil {
 		return Cluster{}, err
 	}
+	return ConnectConfig(ctx, config)
+}
+
+// ConnectConfig is Connect for a cluster that is in no kubeconfig.
+func ConnectConfig(ctx context.Context, config *rest.Config) (Cluster, error) {
 	config.Timeout, config.WarningHandler = requestTimeout, rest.NoWarnings{}
 	server, err := discovery.NewDiscoveryClientForConfig(config)
 	if err != nil {

@@ -105,6 +105,7 @@ func (n *Node) newDisk(t T, pauseImage string) disk {
 		d.put(t, path, content, 0o644)
 	}
 	d.put(t, "/usr/bin/systemctl", script(t, "systemctl"), 0o755)
+	d.put(t, "/usr/bin/journalctl", script(t, "journalctl"), 0o755)
 	d.addUnit(t, "containerd", "#!/bin/sh\nexec containerd\n")
 	d.addUnit(t, "kubelet", script(t, "kubelet"))
 	return d

@@ -94,7 +94,7 @@ func build(repository string) error {
 	if !exists(Built(repository, "berth")) {
 		say("building berth; the first build takes a few minutes")
 	}
-	return goBuild(repository, "-o", dir+"/", "./cmd/berth", "./internal/lab/cmd/labweb")
+	return goBuild(repository, "-o", dir+"/", "./cmd/berth", "./internal/lab/cmd/labweb", "./internal/lab/cmd/k3s")
 }
 
 func goBuild(dir string, args ...string) error {

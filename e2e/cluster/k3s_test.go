@@ -1,0 +1,54 @@
+//go:build e2e
+
+package cluster
+
+import (
+	"strings"
+	"testing"
+
+	"berth.dev/berth/e2e/cluster/site"
+)
+
+func TestK3sFromAK3sAnsibleInventory(t *testing.T) {
+	s := site.Start(t, 2)
+	n1, n2 := s.Nodes[0], s.Nodes[1]
+	s.K3sAnsible(t, s.Nodes[:1], nil)
+
+	stage(t, "a K3s that cannot start ends the wait with its own words", func(t *testing.T) {
+		n1.WriteFile(t, "/etc/rancher/k3s/config.yaml.d/90-mine.yaml", "flannel-backend: carrier-pigeon\n")
+		defer n1.Run(t, "rm", "/etc/rancher/k3s/config.yaml.d/90-mine.yaml")
+		s.Run(t, 1, "up").Has("berth writes --disable", "K3s keeps failing", "level=fatal", "carrier-pigeon")
+	})
+	stage(t, "up resumes", func(t *testing.T) {
+		s.Run(t, 0, "up").Has("Found the cluster").Lacks("Install K3s", "not reached from this machine")
+		s.Run(t, 0, "up").Has("nothing changes")
+	})
+	stage(t, "a new host is added", func(t *testing.T) {
+		s.Write(t, "inventory/hosts.ini", "[master]\n"+n1.IPv4.String()+"\n[node]\n"+n2.IPv4.String()+"\n")
+		s.Run(t, 0, "up").Has("Join the cluster as an agent", "Restart K3s with its new settings").Lacks("Found the cluster")
+		requireNodes(t, s, ".status.addresses[0].address", n1.IPv4.String()+" "+n2.IPv4.String())
+		requireNodes(t, s, ".spec.taints[*].key", "node-role.kubernetes.io/master")
+		s.Connect(t)
+		s.Serve(t, n2)
+		requireNodes(t, s, ".status.capacity.pods", "110 42")
+	})
+	stage(t, "upgrade", func(t *testing.T) {
+		next := s.ReleaseK3s(t, "+k3s2")
+		if !strings.HasSuffix(next, "+k3s2") {
+			s.Run(t, 0, "upgrade", "--yes").Has("already at " + next) // a real K3s has one version
+			return
+		}
+		s.Run(t, 1, "up", "-e", "k3s_version="+next).Has("berth cluster upgrade")
+		s.Run(t, 1, "upgrade", "--yes", "-e", "k3s_version=v1.99.0+k3s1").Has("cannot skip a minor version")
+		s.Run(t, 0, "upgrade", "--yes", "-e", "k3s_version="+next).Has("Save a snapshot")
+		n1.Run(t, "sh", "-c", "test -s /var/lib/berth/backups/before-upgrade-*-n1")
+		if got := n2.Run(t, "k3s", "--version"); !strings.Contains(got, next) {
+			t.Errorf("the agent has %s", got)
+		}
+	})
+	stage(t, "down", func(t *testing.T) {
+		s.Run(t, 0, "down", "--yes")
+		requireBlank(t, n1)
+		requireBlank(t, n2)
+	})
+}

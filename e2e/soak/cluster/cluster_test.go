@@ -1,0 +1,65 @@
+//go:build e2e
+
+// Package cluster builds highly available clusters with berth cluster, and breaks them.
+package cluster
+
+import (
+	"strings"
+	"testing"
+
+	"berth.dev/berth/e2e/cluster/site"
+	"berth.dev/berth/internal/lab"
+)
+
+func TestMain(m *testing.M) { lab.Main(m, lab.Kubeadm, nil) }
+
+// loseFirstServer cuts the power of n1, and requires the API and a LoadBalancer to go on.
+func loseFirstServer(t *testing.T, s *site.Site) {
+	s.Run(t, 0, "up")
+	s.Run(t, 0, "up").Has("nothing changes")
+	s.Connect(t)
+	addr := s.Serve(t, s.Nodes[len(s.Nodes)-1])
+	s.Nodes[0].PowerOff(t)
+	s.WaitAPI(t)
+	s.Client.WaitAnswer(t, addr, 80)
+	s.Client.Run(t, "kubectl", "--kubeconfig", s.Home+"/.kube/config", "create", "configmap", "written-afterwards")
+}
+
+func TestK3sThreeServersAndTwoAgents(t *testing.T) {
+	s := site.Start(t, 5)
+	s.K3sAnsible(t, s.Nodes[:3], s.Nodes[3:])
+	loseFirstServer(t, s)
+}
+
+func TestK3sThreeServersAlone(t *testing.T) {
+	s := site.Start(t, 3)
+	s.K3sAnsible(t, s.Nodes, nil)
+	loseFirstServer(t, s)
+}
+
+func TestKubeadmThreeServersAndTwoWorkers(t *testing.T) {
+	s := site.Start(t, 5)
+	s.Kubespray(t, s.Nodes[:3], s.Nodes[3:])
+	loseFirstServer(t, s)
+}
+
+func TestKubeadmThreeServersAlone(t *testing.T) {
+	s := site.Start(t, 3)
+	s.Kubespray(t, s.Nodes, s.Nodes)
+	loseFirstServer(t, s)
+	s.Run(t, 1, "remove", "n2", "--yes").Has("would lose its quorum")
+	s.Run(t, 0, "remove", "n1", "--yes").Has("n1 is not reached")
+}
+
+// The lab has one release, so the cluster starts from its images under an earlier name.
+func TestKubeadmUpgrade(t *testing.T) {
+	s := site.Start(t, 1)
+	n1, earlier := s.Nodes[0], s.Version[:strings.LastIndex(s.Version, ".")]+".0"
+	s.Kubespray(t, s.Nodes, s.Nodes)
+	n1.Run(t, "sh", "-ec", `for image in $(ctr -n k8s.io images ls -q | grep ":$1$"); do ctr -n k8s.io images tag $image ${image%:*}:$2; done`, "sh", s.Version, earlier)
+	s.Run(t, 0, "up", "-e", "kube_version="+earlier)
+	s.Run(t, 0, "upgrade", "--yes").Has("Save a snapshot")
+	n1.Run(t, "grep", "-q", "kube-apiserver:"+s.Version, "/etc/kubernetes/manifests/kube-apiserver.yaml")
+	n1.Run(t, "sh", "-c", "test -s /var/lib/berth/backups/before-upgrade-*.db")
+	s.Run(t, 0, "up").Has("nothing changes")
+}

@@ -1,0 +1,169 @@
+package bootstrap
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/internal/clusterspec"
+	"berth.dev/berth/internal/install"
+	"berth.dev/berth/internal/model"
+)
+
+// recordName is a ConfigMap in kube-system. Its key fingerprint is that of the addons that were last proved to work.
+const recordName = "berth-cluster"
+
+func (s *Survey) addonsInEffect(ctx context.Context, a *addons) bool {
+	if s.nodes == nil {
+		return false
+	}
+	cluster, err := s.connect(ctx)
+	var record corev1.ConfigMap
+	var agents appsv1.DaemonSetList
+	// Whatever cannot be read is applied again, which does no harm.
+	return err == nil && cluster.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: recordName}, &record) == nil &&
+		record.Data["fingerprint"] == a.fingerprint &&
+		cluster.List(ctx, &agents, client.InNamespace(model.Namespace)) == nil && len(agents.Items) > 0
+}
+
+func (s *Survey) addonSteps(a *addons) (steps []Step) {
+	// A manifest may hold Pools, whose kind comes with berth.
+	applyManifest := func(ctx context.Context, m *manifest, berths bool) error {
+		return s.apply(ctx, slices.DeleteFunc(slices.Clone(m.objects), func(o *unstructured.Unstructured) bool {
+			return (o.GroupVersionKind().Group == v1alpha1.GroupVersion.Group) != berths
+		})...)
+	}
+	for _, m := range a.manifests {
+		steps = append(steps, step(nil, "Apply "+m.source, func(ctx context.Context) error { return applyManifest(ctx, m, false) }))
+	}
+	return append(steps,
+		step(nil, "Label the nodes, and wait until they are ready", s.settleNodes),
+		step(nil, "Install berth", func(ctx context.Context) error {
+			err := s.installBerth(ctx)
+			for i := 0; i < len(a.manifests) && err == nil; i++ {
+				err = applyManifest(ctx, a.manifests[i], true)
+			}
+			return err
+		}),
+		step(nil, "Prove that a LoadBalancer answers", func(ctx context.Context) error {
+			if err := s.prove(ctx); err != nil {
+				return err
+			}
+			return s.apply(ctx, &unstructured.Unstructured{Object: object{
+				"apiVersion": "v1", "kind": "ConfigMap", "metadata": object{"namespace": metav1.NamespaceSystem, "name": recordName},
+				"data": object{"version": "1", "fingerprint": a.fingerprint},
+			}})
+		}))
+}
+
+func (s *Survey) apply(ctx context.Context, objects ...*unstructured.Unstructured) error {
+	for _, o := range objects {
+		err := s.withAPI(ctx, func(cluster install.Cluster) error {
+			if namespaced, err := cluster.IsObjectNamespaced(o); err != nil {
+				return err
+			} else if namespaced && o.GetNamespace() == "" {
+				o.SetNamespace(metav1.NamespaceDefault)
+			}
+			err := cluster.Apply(ctx, client.ApplyConfigurationFromUnstructured(o.DeepCopy()), fieldManager, client.ForceOwnership)
+			if err != nil && strings.Contains(err.Error(), "failed to create typed patch object") {
+				return final{err} // a field that the kind does not have
+			}
+			return err
+		})
+		if err != nil {
+			return fmt.Errorf("%s %s: %w", o.GetKind(), o.GetName(), err)
+		}
+	}
+	return nil
+}
+
+// settleNodes sets labels through the API, since a kubelet may not give itself a role.
+func (s *Survey) settleNodes(ctx context.Context) error {
+	for _, m := range s.machines {
+		err := s.editNode(ctx, m.NodeName, func(node *corev1.Node) {
+			maps.Copy(node.Labels, m.Labels)
+			for _, taint := range m.taints() {
+				node.Spec.Taints = append(slices.DeleteFunc(node.Spec.Taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) }), taint)
+			}
+		})
+		if err == nil {
+			err = s.awaitNode(ctx, m.NodeName, requireReady)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Survey) hasOpenPool() bool {
+	return slices.ContainsFunc(s.Pools, func(pool clusterspec.Pool) bool { return !pool.Manual })
+}
+
+// hushed passes on what goes wrong in an install, and none of its other news.
+type hushed struct{ install.Progress }
+
+func (hushed) Done(string, ...any) {}
+func (hushed) Note(string, ...any) {}
+
+func (s *Survey) installBerth(ctx context.Context) error {
+	cluster, err := s.connect(ctx)
+	if err != nil {
+		return err
+	}
+	request := install.Request{Machine: install.Machine{Tag: s.options.Build.Tag}, Timeout: s.options.Timeout, Change: func(settings *install.Settings) {
+		settings.Cloud = cmp.Or(s.Cloud, settings.Cloud)
+		// The Pools come a moment after the controller, and a Service that is already there must wait for them.
+		if s.hasOpenPool() && settings.DefaultMethod == "" {
+			settings.DefaultMethod = model.MethodPool
+		}
+	}}
+	request.Cloud = s.options.Cloud
+	request.Cloud.Named = s.Cloud != ""
+	installation, err := install.Prepare(ctx, cluster, request, hushed{s.options.Progress})
+	if err != nil {
+		return err
+	}
+	if err := installation.Apply(ctx); err != nil {
+		return err
+	}
+	if err := s.apply(ctx, s.berthObjects()...); err != nil {
+		return err
+	}
+	return installation.Await(ctx)
+}
+
+func (s *Survey) berthObjects() (objects []*unstructured.Unstructured) {
+	add := func(kind, name string, spec object) {
+		// Going through text leaves only the types that an unstructured object may hold. What was just written parses.
+		parsed, _ := parseObjects(toYAML(object{"apiVersion": v1alpha1.GroupVersion.String(), "kind": kind, "metadata": object{"name": name}, "spec": spec}))
+		objects = append(objects, parsed...)
+	}
+	for _, pool := range s.Pools {
+		spec := object{"addresses": pool.Addresses, "manual": pool.Manual}
+		for key, values := range map[string][]string{"announce": pool.Announce, "interfaces": pool.Interfaces} {
+			if len(values) > 0 {
+				spec[key] = values
+			}
+		}
+		add("Pool", pool.Name, spec)
+	}
+	for _, router := range s.Routers {
+		spec := object{"address": router.Address, "asn": router.ASN, "localASN": router.LocalASN}
+		if router.Port != 0 {
+			spec["port"] = router.Port
+		}
+		add("BGPRouter", "router-"+strings.NewReplacer(".", "-", ":", "-").Replace(strings.ToLower(router.Address)), spec)
+	}
+	return objects
+}

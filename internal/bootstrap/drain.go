@@ -1,0 +1,60 @@
+package bootstrap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/internal/install"
+)
+
+// annotationDrained tells berth's cordon from the operator's, which an upgrade leaves in place.
+const annotationDrained = "berth.dev/drained"
+
+// drain evicts a node's pods, within their disruption budgets.
+func (s *Survey) drain(ctx context.Context, name string) error {
+	err := s.editNode(ctx, name, func(node *corev1.Node) {
+		if !node.Spec.Unschedulable {
+			node.Spec.Unschedulable = true
+			metav1.SetMetaDataAnnotation(&node.ObjectMeta, annotationDrained, "true")
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return s.withAPI(ctx, func(cluster install.Cluster) error {
+		var pods corev1.PodList
+		err := cluster.List(ctx, &pods, client.MatchingFields{"spec.nodeName": name})
+		for _, pod := range pods.Items {
+			if staysOnNode(&pod) {
+				continue
+			}
+			why := errors.New("it is still running")
+			if pod.DeletionTimestamp == nil {
+				if refusal := cluster.SubResource("eviction").Create(ctx, &pod, &policyv1.Eviction{}); refusal != nil {
+					why = refusal
+				}
+			}
+			err = errors.Join(err, fmt.Errorf("evict %s/%s: %w", pod.Namespace, pod.Name, why))
+		}
+		return err
+	})
+}
+
+func staysOnNode(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOf(pod)
+	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	return static || (owner != nil && owner.Kind == "DaemonSet") || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+func uncordon(node *corev1.Node) {
+	if _, ours := node.Annotations[annotationDrained]; ours {
+		node.Spec.Unschedulable = false
+		delete(node.Annotations, annotationDrained)
+	}
+}
