@@ -57,6 +57,9 @@ func refuseKubespray(v vars) {
 		kube_webhook_authorization kube_pod_security_use_default calico_wireguard_enabled`) {
 		v.refuse(name, "berth does not set this up, and the cluster would be less safe than you asked. To go without it, add -e "+name+"=false")
 	}
+	if !v.on("kube_api_anonymous_auth", true) {
+		v.fail("kube_api_anonymous_auth", "kubeadm's health checks are anonymous, so berth leaves that on. To accept it, add -e kube_api_anonymous_auth=true")
+	}
 	if runtime := v.text("container_manager"); runtime != "" && runtime != "containerd" {
 		v.fail("container_manager", "berth runs containerd, not %s. To accept that, add -e container_manager=containerd", runtime)
 	}

@@ -3,7 +3,6 @@ package inventory
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -33,12 +32,12 @@ type parser struct {
 
 const maxTokens = 2000
 
-var token = regexp.MustCompile(`^(?s:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d+(?:\.\d+)?|[A-Za-z_]\w*|[=!<>]=|[-+*/%~<>=|.,:()\[\]{}])`)
+var token = lazily(`^(?s:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d+(?:\.\d+)?|[A-Za-z_]\w*|[=!<>]=|[-+*/%~<>=|.,:()\[\]{}])`)
 
 func newParser(text string, python bool) (*parser, error) {
 	p := &parser{python: python}
 	for text = strings.TrimSpace(text); text != ""; {
-		next := token.FindString(text)
+		next := token().FindString(text)
 		if next == "" || len(p.tokens) == maxTokens {
 			return nil, fmt.Errorf("an expression has a stray %q, or more than %d parts", text[:1], maxTokens)
 		}

@@ -110,7 +110,7 @@ func applyFilter(name string, value, first, second any) (any, error) {
 	return nil, fmt.Errorf("berth does not evaluate the filter %q: write the value, or pass it with -e", name)
 }
 
-var backReference = regexp.MustCompile(`\\(\d)`)
+var backReference = lazily(`\\(\d)`)
 
 func replace(text, old, with string, isPattern bool) (any, error) {
 	if len(with) > 0 && len(text) > 16*maxText/len(with) {
@@ -123,7 +123,7 @@ func replace(text, old, with string, isPattern bool) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return bounded(pattern.ReplaceAllString(text, backReference.ReplaceAllString(strings.ReplaceAll(with, "$", "$$"), "$${$1}")))
+	return bounded(pattern.ReplaceAllString(text, backReference().ReplaceAllString(strings.ReplaceAll(with, "$", "$$"), "$${$1}")))
 }
 
 func listFilter(name string, value, argument any) (any, error) {

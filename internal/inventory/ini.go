@@ -4,13 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
 )
 
-var sectionHeader = regexp.MustCompile(`^\[\s*([^:\]\s]+)\s*(?::\s*(\w+)\s*)?\]\s*(?:[#;].*)?$`)
+var sectionHeader = lazily(`^\[\s*([^:\]\s]+)\s*(?::\s*(\w+)\s*)?\]\s*(?:[#;].*)?$`)
 
 func (inv *Inventory) readINI(path, text string) error {
 	current, kind := inv.group("ungrouped"), "hosts"
@@ -26,7 +25,7 @@ func (inv *Inventory) readINI(path, text string) error {
 	}
 	for i, line := range strings.Split(text, "\n") {
 		line = strings.TrimSpace(line)
-		at, header := Place{path, i + 1}, sectionHeader.FindStringSubmatch(line)
+		at, header := Place{path, i + 1}, sectionHeader().FindStringSubmatch(line)
 		var err error
 		switch {
 		case line == "" || line[0] == '#' || line[0] == ';':
@@ -153,14 +152,14 @@ func splitWords(text string, comments bool) ([]string, error) {
 }
 
 var (
-	withPort  = regexp.MustCompile(`^(\[[0-9a-fA-F:.]+\]|(?:[^:\[\]]|\[[^\]]*\])+):(\d+)$`)
-	hostRange = regexp.MustCompile(`\[(\d*|[a-zA-Z]):(\d+|[a-zA-Z])(?::(\d+))?\]`)
-	hostName  = regexp.MustCompile(`^[\pL\pN_:][\pL\pN_.:%@-]*$`)
+	withPort  = lazily(`^(\[[0-9a-fA-F:.]+\]|(?:[^:\[\]]|\[[^\]]*\])+):(\d+)$`)
+	hostRange = lazily(`\[(\d*|[a-zA-Z]):(\d+|[a-zA-Z])(?::(\d+))?\]`)
+	hostName  = lazily(`^[\pL\pN_:][\pL\pN_.:%@-]*$`)
 )
 
 // expand reads a host's pattern, with its ranges and port.
 func expand(pattern string) (names []string, port int, err error) {
-	if m := withPort.FindStringSubmatch(pattern); m != nil {
+	if m := withPort().FindStringSubmatch(pattern); m != nil {
 		if port, err = strconv.Atoi(m[2]); err != nil || port < 1 || port > 65535 {
 			return nil, 0, fmt.Errorf("%s is not a port", m[2])
 		}
@@ -169,21 +168,21 @@ func expand(pattern string) (names []string, port int, err error) {
 			pattern = strings.Trim(pattern, "[]")
 		}
 	}
-	for names = []string{pattern}; hostRange.MatchString(names[0]); {
-		items, err := rangeItems(hostRange.FindStringSubmatch(names[0]), maxHosts/len(names))
+	for names = []string{pattern}; hostRange().MatchString(names[0]); {
+		items, err := rangeItems(hostRange().FindStringSubmatch(names[0]), maxHosts/len(names))
 		if err != nil {
 			return nil, 0, err
 		}
 		var longer []string
 		for _, name := range names {
-			span := hostRange.FindStringIndex(name)
+			span := hostRange().FindStringIndex(name)
 			for _, item := range items {
 				longer = append(longer, name[:span[0]]+item+name[span[1]:])
 			}
 		}
 		names = longer
 	}
-	if !hostName.MatchString(names[0]) || strings.Count(names[0], ":") == 1 {
+	if !hostName().MatchString(names[0]) || strings.Count(names[0], ":") == 1 {
 		return nil, 0, fmt.Errorf("%.60q is neither a host nor a section: write a name, an address, a range such as node[01:03], or [GROUP]", pattern)
 	}
 	return names, port, nil

@@ -5,8 +5,10 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
+	"sync"
 )
 
 // Limits on what an inventory may hold.
@@ -197,4 +199,9 @@ func (inv *Inventory) variablesOf(name string) variables {
 	}
 	delete(merged, "ansible_group_priority")
 	return merged
+}
+
+// lazily compiles a pattern on first use. The daemons share this binary, and would otherwise pay for each at start-up.
+func lazily(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -154,7 +153,7 @@ func (inv *Inventory) readFile(path string) (string, error) {
 	return text, nil
 }
 
-var looksLikeYAML = regexp.MustCompile(`\A(\s*#.*\n)*\s*(---|\{|[\w-]+:\s*\n)`)
+var looksLikeYAML = lazily(`\A(\s*#.*\n)*\s*(---|\{|[\w-]+:\s*\n)`)
 
 const dynamicHint = "berth runs no script or plugin. Save its hosts with `ansible-inventory -i %[1]s --list > hosts.json`, and give that file"
 
@@ -165,7 +164,7 @@ func (inv *Inventory) readHosts(path string) error {
 		return err
 	case strings.HasPrefix(text, "#!"):
 		return fmt.Errorf("%[1]s is a dynamic inventory, and "+dynamicHint, path)
-	case ext == ".yml" || ext == ".yaml" || ext == ".json" || looksLikeYAML.MatchString(text):
+	case ext == ".yml" || ext == ".yaml" || ext == ".json" || looksLikeYAML().MatchString(text):
 		return inv.readYAMLHosts(path, text)
 	default:
 		return inv.readINI(path, text)

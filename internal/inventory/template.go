@@ -16,11 +16,11 @@ type piece struct {
 }
 
 var (
-	tagStart = regexp.MustCompile(`\{[{%#]`)
-	tagBody  = map[byte]*regexp.Regexp{
-		'{': regexp.MustCompile(`^(?s)((?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^'"])*?)\}\}`),
-		'%': regexp.MustCompile(`^(?s)((?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^'"])*?)%\}\n?`),
-		'#': regexp.MustCompile(`^(?s)(.*?)#\}\n?`),
+	tagStart = lazily(`\{[{%#]`)
+	tagBody  = map[byte]func() *regexp.Regexp{
+		'{': lazily(`^(?s)((?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^'"])*?)\}\}`),
+		'%': lazily(`^(?s)((?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^'"])*?)%\}\n?`),
+		'#': lazily(`^(?s)(.*?)#\}\n?`),
 	}
 )
 
@@ -33,13 +33,13 @@ func split(text string) ([]piece, error) {
 		}
 	}
 	for {
-		at := tagStart.FindStringIndex(text)
+		at := tagStart().FindStringIndex(text)
 		if at == nil {
 			add(0, text)
 			return pieces, nil
 		}
 		before, kind := text[:at[0]], text[at[0]+1]
-		match := tagBody[kind].FindStringSubmatch(text[at[1]:])
+		match := tagBody[kind]().FindStringSubmatch(text[at[1]:])
 		if match == nil {
 			return nil, fmt.Errorf("{%c or a quotation mark is not closed", kind)
 		}
@@ -59,7 +59,7 @@ func split(text string) ([]piece, error) {
 
 // render evaluates a template. One that is a lone expression keeps its value's type.
 func (s *Scope) render(text string) (any, error) {
-	if !tagStart.MatchString(text) {
+	if !tagStart().MatchString(text) {
 		return text, nil
 	}
 	pieces, err := split(text)
@@ -143,7 +143,7 @@ func (t *template) block(closers ...string) (body statement, closer, argument st
 		case '{':
 			statements = append(statements, printing(t.expression(next.text)))
 		default:
-			parts := keywordAndRest.FindStringSubmatch(next.text)
+			parts := keywordAndRest().FindStringSubmatch(next.text)
 			if slices.Contains(closers, parts[1]) {
 				return body, parts[1], parts[2]
 			}
@@ -157,8 +157,8 @@ func (t *template) block(closers ...string) (body statement, closer, argument st
 }
 
 var (
-	keywordAndRest = regexp.MustCompile(`(?s)^\s*(\w*)(.*)$`)
-	nameAndValue   = regexp.MustCompile(`(?s)^\s*(\w+)(?:\s*=|\s+in\s)(.*)$`)
+	keywordAndRest = lazily(`(?s)^\s*(\w*)(.*)$`)
+	nameAndValue   = lazily(`(?s)^\s*(\w+)(?:\s*=|\s+in\s)(.*)$`)
 )
 
 func printing(e expression) statement {
@@ -173,7 +173,7 @@ func printing(e expression) statement {
 }
 
 func (t *template) statement(keyword, rest string) statement {
-	parts := nameAndValue.FindStringSubmatch(rest)
+	parts := nameAndValue().FindStringSubmatch(rest)
 	switch {
 	case keyword == "if":
 		return t.choice(rest)

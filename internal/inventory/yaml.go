@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"strconv"
 	"strings"
 
@@ -23,7 +22,7 @@ type pair struct {
 	value *yaml.Node
 }
 
-var yamlLine = regexp.MustCompile(`^yaml: line (\d+): `)
+var yamlLine = lazily(`^yaml: line (\d+): `)
 
 // ParseYAML returns the root of a document, or nil for an empty one. Its errors name the file and line.
 func ParseYAML(path, text string) (*yaml.Node, error) {
@@ -38,7 +37,7 @@ func ParseYAML(path, text string) (*yaml.Node, error) {
 	}
 	if err != nil {
 		at, message := Place{File: path}, err.Error()
-		if m := yamlLine.FindStringSubmatch(message); m != nil {
+		if m := yamlLine().FindStringSubmatch(message); m != nil {
 			at.Line, _ = strconv.Atoi(m[1])
 			message = message[len(m[0]):]
 		}
@@ -139,8 +138,8 @@ func (d *document) value(node *yaml.Node, depth int) (any, error) {
 }
 
 var (
-	yamlInt   = regexp.MustCompile(`^[-+]?(0b[01_]+|0[0-7_]*|[1-9][\d_]*|0x[\da-fA-F_]+)$`)
-	yamlFloat = regexp.MustCompile(`^[-+]?\d+\.\d*([eE][-+]\d+)?$`)
+	yamlInt   = lazily(`^[-+]?(0b[01_]+|0[0-7_]*|[1-9][\d_]*|0x[\da-fA-F_]+)$`)
+	yamlFloat = lazily(`^[-+]?\d+\.\d*([eE][-+]\d+)?$`)
 )
 
 // plainScalar follows YAML 1.1, as Ansible does: yes and off are booleans.
@@ -153,10 +152,10 @@ func plainScalar(text string) any {
 	case "no", "No", "NO", "false", "False", "FALSE", "off", "Off", "OFF":
 		return false
 	}
-	if n, err := strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 0, 0); err == nil && yamlInt.MatchString(text) {
+	if n, err := strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 0, 0); err == nil && yamlInt().MatchString(text) {
 		return int(n)
 	}
-	if f, err := strconv.ParseFloat(text, 64); err == nil && yamlFloat.MatchString(text) {
+	if f, err := strconv.ParseFloat(text, 64); err == nil && yamlFloat().MatchString(text) {
 		return f
 	}
 	return text

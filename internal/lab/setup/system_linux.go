@@ -31,6 +31,8 @@ var requirements = []requirement{
 	{Full, func() bool { return CNIDir() != "" }, "containernetworking-plugins", "containernetworking-plugins"},
 	{Kubeadm, program("busybox"), "busybox-static", "busybox"},
 	{Kubeadm, program("sshd"), "openssh-server", "openssh-server"},
+	{Kubeadm, program("sudo"), "sudo", "sudo"},
+	{Kubeadm, program("ansible-inventory"), "ansible-core", "ansible-core"},
 	{Kubeadm, program("ssh"), "openssh-client", "openssh-clients"},
 }
 
