@@ -216,14 +216,19 @@ func (k k3s) joinSettings(ctx context.Context, m *machine) (map[string]any, erro
 
 // restart never blocks in systemctl, which would wait for ever on a K3s that cannot start.
 func (k k3s) restart(ctx context.Context, m *machine) error {
+	if err := m.do(ctx, "systemctl daemon-reload; systemctl enable %s; systemctl stop %[1]s", k.unit(m)); err != nil {
+		return err
+	}
 	started := time.Now()
-	if err := m.do(ctx, "systemctl daemon-reload; systemctl enable %s; systemctl stop %[1]s; systemctl start --no-block %[1]s", k.unit(m)); err != nil {
+	deaths := func() int { return len(fatalLines(m.journal(ctx, k.unit(m), started))) }
+	earlier := deaths()
+	if err := m.do(ctx, "systemctl start --no-block %s", k.unit(m)); err != nil {
 		return err
 	}
 	looked := started
 	err := await(ctx, func() error {
 		if time.Since(looked) > 3*time.Second {
-			if looked = time.Now(); len(fatalLines(m.journal(ctx, k.unit(m), started))) >= fatalStarts {
+			if looked = time.Now(); deaths()-earlier >= fatalStarts {
 				return final{errors.New("K3s keeps failing")}
 			}
 		}

@@ -13,8 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
+	"berth.dev/berth/internal/api/v1alpha1"
 	"berth.dev/berth/internal/clusterspec"
 	"berth.dev/berth/internal/inventory"
+	"berth.dev/berth/internal/kube"
 )
 
 // The releases of the network plugins, unless the user names one.
@@ -45,6 +47,9 @@ func (s *Survey) readAddons() *addons {
 	a := &addons{store: s.store, manifests: s.pluginManifests()}
 	for _, source := range s.Manifests {
 		a.manifests = append(a.manifests, &manifest{source: source})
+	}
+	if len(s.Routers) > 0 && !kube.Scheme().Recognizes(v1alpha1.GroupVersion.WithKind("BGPRouter")) {
+		s.Problem("The BGP settings are not honoured, since this berth does not speak BGP: give the pool addresses on the hosts' subnet, in layer-2 mode")
 	}
 	parts := []any{s.options.Build.image(), s.Pools, s.Routers, s.Cloud}
 	for _, m := range a.manifests {

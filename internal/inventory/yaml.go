@@ -28,10 +28,10 @@ var yamlLine = lazily(`^yaml: line (\d+): `)
 func ParseYAML(path, text string) (*yaml.Node, error) {
 	var root yaml.Node
 	err := yaml.Unmarshal([]byte(text), &root)
-	if err != nil && strings.Contains(text, "\t") {
-		// YAML forbids tabs in indentation, and editors put them there.
+	// YAML forbids tabs in indentation, and editors put them there, as web pages do no-break spaces.
+	for width := 2; err != nil && width <= 8 && strings.ContainsAny(text, "\t\u00a0"); width *= 2 {
 		root = yaml.Node{}
-		if yaml.Unmarshal([]byte(strings.ReplaceAll(text, "\t", "    ")), &root) == nil {
+		if yaml.Unmarshal([]byte(strings.NewReplacer("\t", strings.Repeat(" ", width), "\u00a0", " ").Replace(text)), &root) == nil {
 			err = nil
 		}
 	}

@@ -11,7 +11,7 @@ done
 
 # K3s leaves its containers running when it stops.
 descend() {
-	for child in $(grep -ls "^PPid:[[:space:]]*$1\$" /proc/[0-9]*/status | cut -d/ -f3); do descend "$child"; done
+	grep -ls "^PPid:[[:space:]]*$1\$" /proc/[0-9]*/status | cut -d/ -f3 | while read -r child; do descend "$child"; done
 	kill -KILL "$1" 2>/dev/null
 }
 for process in /proc/[0-9]*; do

@@ -121,9 +121,9 @@ func (n node) firstStart() error {
 	if err := shell("[ ! -e /var/lib/kubelet/config.yaml ] || { rm -f /etc/kubernetes/admin.conf; kubeadm reset --force; }"); err != nil {
 		return err
 	}
-	verb, documents := []string{"init", "--upload-certs"}, n.initDocuments(secret)
+	verb, documents := "init --upload-certs", n.initDocuments(secret)
 	if joins {
-		verb, documents = []string{"join"}, n.joinDocuments(secret)
+		verb, documents = "join", n.joinDocuments(secret)
 	}
 	var text []byte
 	for _, document := range documents {
@@ -134,7 +134,7 @@ func (n node) firstStart() error {
 		}
 		text = fmt.Appendf(text, "---\n%s\n", encoded)
 	}
-	if err := run(string(text), slices.Concat([]string{"kubeadm"}, verb, []string{"--config", "/dev/stdin"})...); err != nil {
+	if err := run(string(text), "sh", "-ec", "umask 077; cat >/run/stand-in.yaml; umask 022; exec kubeadm "+verb+" --config /run/stand-in.yaml"); err != nil {
 		return err
 	}
 	ca, err := os.ReadFile("/etc/kubernetes/pki/ca.crt")
