@@ -28,6 +28,11 @@ func (s *Survey) drain(ctx context.Context, name string) error {
 		return err
 	}
 	return s.withAPI(ctx, func(cluster install.Cluster) error {
+		// The pods of a node that has died never end.
+		var node corev1.Node
+		if err := cluster.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil || !nodeReady(node) {
+			return err
+		}
 		var pods corev1.PodList
 		err := cluster.List(ctx, &pods, client.MatchingFields{"spec.nodeName": name})
 		for _, pod := range pods.Items {
