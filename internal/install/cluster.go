@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"berth.dev/berth/internal/kube"
 )
@@ -54,6 +56,8 @@ func Connect(ctx context.Context, kubeconfig string) (Cluster, error) {
 
 // ConnectConfig is Connect for a cluster that is in no kubeconfig.
 func ConnectConfig(ctx context.Context, config *rest.Config) (Cluster, error) {
+	// With no logger, the library prints a stack trace once the process is 30 seconds old.
+	log.SetLogger(logr.Discard())
 	config.Timeout, config.WarningHandler = requestTimeout, rest.NoWarnings{}
 	server, err := discovery.NewDiscoveryClientForConfig(config)
 	if err != nil {
