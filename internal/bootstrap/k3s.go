@@ -19,7 +19,6 @@ import (
 
 	"berth.dev/berth/internal/clusterspec"
 	"berth.dev/berth/internal/remote"
-	"berth.dev/berth/internal/vip"
 )
 
 const (
@@ -252,7 +251,7 @@ func (k k3s) restart(ctx context.Context, m *machine) error {
 
 func (k k3s) vipSteps(m *machine) []Step {
 	build := k.options.Build
-	b := bundle{"vip", map[string]string{"/etc/systemd/system/berth-vip.service": string(vip.SystemdUnit(k.vipSettings(m), build.program()))}}
+	b := k.vipFile(m, "/etc/systemd/system/berth-vip.service", "", build.program())
 	if !k.holdsAPIAddress(m) || (b.inEffect(m) && m.facts.lists("active", "berth-vip")) {
 		return nil
 	}

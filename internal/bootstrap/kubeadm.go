@@ -15,7 +15,6 @@ import (
 
 	"berth.dev/berth/internal/install"
 	"berth.dev/berth/internal/remote"
-	"berth.dev/berth/internal/vip"
 )
 
 const (
@@ -49,8 +48,7 @@ func (k kubeadm) settle(m *machine) []Step {
 }
 
 func (k kubeadm) vipBundle(m *machine) bundle {
-	manifest, _ := vip.StaticPod(k.vipSettings(m), k.options.Build.image()) // a Pod always encodes
-	return bundle{"vip", map[string]string{vipManifest: string(manifest)}}
+	return k.vipFile(m, vipManifest, k.options.Build.image(), "")
 }
 
 func (k kubeadm) placeVIP(ctx context.Context, m *machine) error {

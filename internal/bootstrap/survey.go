@@ -39,6 +39,8 @@ type Options struct {
 	CacheDir string
 	// Kubeconfig is the file that gets the cluster's context.
 	Kubeconfig string
+	// RenderVIP writes the manifest or unit of berth vip.
+	RenderVIP func(VIP) string
 	// Cloud is how an install finds a cloud's credentials.
 	Cloud install.CloudRequest
 }

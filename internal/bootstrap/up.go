@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"berth.dev/berth/internal/clusterspec"
-	"berth.dev/berth/internal/vip"
 )
 
 // distribution is what differs between K3s and kubeadm.
@@ -193,12 +192,19 @@ func (s *Survey) joinSummary(m *machine) string {
 
 func (s *Survey) holdsAPIAddress(m *machine) bool { return m.isServer() && s.API.Address.IsValid() }
 
-func (s *Survey) vipSettings(m *machine) vip.Settings {
-	settings := vip.Settings{Addresses: []netip.Addr{s.API.Address}, Port: uint16(s.API.Port), StateDir: vip.DefaultStateDir}
-	if m.VIPInterface != "" {
-		settings.Interfaces = []string{m.VIPInterface}
+// VIP is how one server runs berth vip: as a static pod from Image, or else as a systemd unit from Program.
+type VIP struct {
+	Address                   netip.Addr
+	Port                      int
+	Interface, Image, Program string
+}
+
+func (s *Survey) vipFile(m *machine, path, image, program string) bundle {
+	b := bundle{"vip", map[string]string{}}
+	if !s.offline {
+		b.files[path] = s.options.RenderVIP(VIP{s.API.Address, s.API.Port, m.VIPInterface, image, program})
 	}
-	return settings
+	return b
 }
 
 // kubeletArgs adds what a cloud needs to the user's flags.

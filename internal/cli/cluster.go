@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,6 +18,7 @@ import (
 	"berth.dev/berth/internal/bootstrap"
 	"berth.dev/berth/internal/clusterspec"
 	"berth.dev/berth/internal/ui"
+	"berth.dev/berth/internal/vip"
 )
 
 const defaultClusterFile = "cluster.yaml"
@@ -113,12 +115,21 @@ func (c *clusterCommand) survey(ctx context.Context, use func(*bootstrap.Survey)
 	defer options.Dialer.Close()
 	first, _, _ := strings.Cut(os.Getenv(clientcmd.RecommendedConfigPathEnvVar), string(filepath.ListSeparator))
 	options.Timeout, options.Kubeconfig = c.timeout, cmp.Or(c.kubeconfig, first, clientcmd.RecommendedHomeFile)
-	options.Cloud = cloudRequest(false, c.copyKeys)
+	options.Cloud, options.RenderVIP = cloudRequest(false, c.copyKeys), renderVIP
 	survey, err := bootstrap.Gather(ctx, source, options)
 	if err != nil {
 		return err
 	}
 	return use(survey)
+}
+
+func renderVIP(v bootstrap.VIP) string {
+	settings := vip.Settings{Addresses: []netip.Addr{v.Address}, Port: uint16(v.Port), Interfaces: strings.Fields(v.Interface), StateDir: vip.DefaultStateDir}
+	if v.Image == "" {
+		return string(vip.SystemdUnit(settings, v.Program))
+	}
+	pod, _ := vip.StaticPod(settings, v.Image) // a Pod always encodes
+	return string(pod)
 }
 
 // carryOut reports a plan's findings, asks its question, and runs it.
