@@ -41,7 +41,7 @@ func TestOneAddress(t *testing.T) {
 func (r *run) powerCuts(t *testing.T, addr netip.Addr) {
 	for range r.failoverTrials() {
 		holder, outage := r.cut(t, addr, func(n *lab.Node) { n.PowerOff(t) })
-		results.add(powerCut, r.name, outage.Seconds())
+		r.addOutage(t, powerCut, outage)
 
 		probe := cluster.Client.Probe(t, addr, 80)
 		holder.PowerOn(t)
@@ -54,9 +54,12 @@ func (r *run) powerCuts(t *testing.T, addr netip.Addr) {
 func (r *run) otherCuts(t *testing.T, addr netip.Addr) {
 	for range r.failoverTrials() {
 		var replug func()
-		_, outage := r.cut(t, addr, func(n *lab.Node) { replug = n.Unplug(t) })
-		results.add(linkCut, r.name, outage.Seconds())
+		holder, outage := r.cut(t, addr, func(n *lab.Node) { replug = n.Unplug(t) })
+		r.addOutage(t, linkCut, outage)
 		replug()
+		if r.name == metalLB {
+			r.daemons[holder].Restart(t) // or it takes a minute to rejoin the others
+		}
 		r.settle(t, addr)
 	}
 	if r.name == keepalived {
@@ -67,11 +70,19 @@ func (r *run) otherCuts(t *testing.T, addr netip.Addr) {
 			cluster.APIServer.Freeze(t)
 			n.PowerOff(t)
 		})
-		results.add(powerCutFrozen, r.name, outage.Seconds())
+		r.addOutage(t, powerCutFrozen, outage)
 		cluster.APIServer.Thaw()
 		holder.PowerOn(t)
 		r.settle(t, addr)
 	}
+}
+
+func (r *run) addOutage(t *testing.T, row *row, outage time.Duration) {
+	if outage == 0 {
+		t.Errorf("%s: no connect failed, so the node that was cut was not the one in use", row.name)
+		return
+	}
+	results.add(row, r.name, outage.Seconds())
 }
 
 // cut does harm to the holder under a probing client, and returns the outage.

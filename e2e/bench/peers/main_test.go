@@ -74,6 +74,8 @@ type run struct {
 	next netip.Addr
 	// daemons has the tool's process on each holder.
 	daemons map[*lab.Node]*lab.Process
+	// home is where a tool that moves addresses back has the first one.
+	home    *lab.Node
 	created int
 }
 
@@ -132,6 +134,10 @@ func (r *run) serveOne(t *testing.T) netip.Addr {
 	t.Helper()
 	addrs, _ := r.serve(t, 1)
 	r.settle(t, addrs[0])
+	if r.movesBack {
+		lull(time.Second)
+		r.home = cluster.WaitHolder(t, addrs[0])
+	}
 	return addrs[0]
 }
 
@@ -144,5 +150,11 @@ func (r *run) settle(t *testing.T, addr netip.Addr) {
 			r.ready(t, n, r.daemons[n])
 		}
 	}
+	lab.Within(t, 3*lab.Patience, "the address to come home", func() error {
+		if holder := cluster.WaitHolder(t, addr); r.home != nil && holder != r.home {
+			return fmt.Errorf("it is on %s", holder.Name)
+		}
+		return nil
+	})
 	cluster.Client.WaitAnswer(t, addr, 80)
 }

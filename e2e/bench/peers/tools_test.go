@@ -47,11 +47,13 @@ type tool struct {
 	// place, unless nil, binds addresses before their Services exist.
 	place        func(t *testing.T, addrs []netip.Addr)
 	statusByHand bool
+	// movesBack is true if an address returns to a node that comes back.
+	movesBack bool
 }
 
 var tools = map[string]tool{
 	berth:      {missing: nothing, start: startBerth, ready: berthReady, handOver: exclude},
-	metalLB:    {missing: lacks(envMetalLB, "speaker", "controller", "crds"), start: startMetalLB, ready: metalLBReady, handOver: exclude},
+	metalLB:    {missing: lacks(envMetalLB, "speaker", "controller", "crds"), start: startMetalLB, ready: metalLBReady, handOver: exclude, movesBack: true},
 	kubeVIP:    {missing: lacks(envKubeVIP, ""), start: startKubeVIP, handOver: terminate},
 	keepalived: {missing: lacksKeepalived, start: startKeepalived, handOver: terminate, statusByHand: true},
 	floor:      {missing: nothing, start: func(*testing.T, *run) {}, place: placeByHand, statusByHand: true},
