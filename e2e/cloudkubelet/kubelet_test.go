@@ -1,0 +1,65 @@
+//go:build e2e
+
+// Package cloudkubelet initialises a real kubelet that runs with --cloud-provider=external.
+package cloudkubelet
+
+import (
+	"fmt"
+	"net"
+	"net/http/httptest"
+	"net/netip"
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/internal/model"
+	"berth.dev/berth/internal/provider/linode/linodetest"
+)
+
+func TestMain(m *testing.M) { lab.Main(m, lab.Full, nil) }
+
+func TestAnExternalKubeletIsInitialised(t *testing.T) {
+	cluster := lab.StartFull(t, lab.Options{Nodes: 1, Node: lab.NodeOptions{KubeletFlags: []string{"--cloud-provider=external"}, NoNodeIP: true}})
+	cluster.LogOnFailure(t)
+	n1 := cluster.Nodes[0]
+	cluster.Client.Expect(t, 0, "kubectl", "get", "node", "n1", "-o", "yaml").Has("cloudprovider.kubernetes.io/uninitialized").Lacks("InternalIP", "providerID")
+
+	addr := linodetest.Frontends.Addr().Next()
+	host := cluster.AddHost(t, "linode", lab.LAN, addr, linodetest.IPv6Of(addr))
+	sim := linodetest.New(linodetest.Options{Fail: t.Errorf, Network: host})
+	t.Cleanup(sim.Close)
+	sim.SetLinode(linodetest.Linode{ID: 123, Label: "not-the-nodes-name", Public: netip.MustParseAddr("192.0.2.11"), VPC: n1.IPv4, Subnet: 7})
+	api := httptest.NewUnstartedServer(sim)
+	api.Listener.Close()
+	var err error
+	if api.Listener, err = net.Listen("tcp", netip.AddrPortFrom(cluster.Client.IPv4, 0).String()); err != nil {
+		t.Fatal(err)
+	}
+	api.Start()
+	t.Cleanup(api.Close)
+
+	cluster.StartBerth(t, "--cloud=linode")
+	cluster.Create(t, &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: model.Namespace, Name: model.CloudSecret},
+		StringData: map[string]string{"apiToken": linodetest.Token, "url": api.URL},
+	})
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n1.Name}}
+	initialised := func() error {
+		want := []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: n1.IPv4.String()}, {Type: corev1.NodeExternalIP, Address: "192.0.2.11"}}
+		if len(node.Spec.Taints) > 0 || node.Spec.ProviderID != "linode://123" || node.Labels[corev1.LabelTopologyRegion] != linodetest.Region ||
+			!slices.Equal(node.Status.Addresses[:min(2, len(node.Status.Addresses))], want) {
+			return fmt.Errorf("the Node has %+v, %v and %v", node.Spec, node.Labels, node.Status.Addresses)
+		}
+		return nil
+	}
+	cluster.WaitFor(t, node, initialised)
+
+	web := cluster.Deploy(t, "web", nil, n1)
+	if got := cluster.Client.WaitAnswer(t, web.WaitAddresses(t, 1)[0], 80); got.Pod != web.Pods[0].Name {
+		t.Errorf("got the answer %q", got)
+	}
+	cluster.WaitFor(t, node, initialised)
+}
