@@ -174,7 +174,7 @@ func (s *Survey) checkServerCanLeave(m *machine, readyOthers int) {
 	case s.endpoint() == s.apiOf(m):
 		s.Problem("The cluster has no API address, and its nodes and users reach it through %s, which therefore must stay", m.Name)
 	case others%2 == 0:
-		s.Warn("That leaves %d servers, which survive no more failures than %d do.", others, others-1)
+		s.Warn("That leaves %d servers, which survive no more failures than %d would.", others, others-1)
 	}
 }
 

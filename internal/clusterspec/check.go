@@ -96,7 +96,7 @@ func (s *Spec) checkHosts() {
 	case servers == 0:
 		s.Problem(noServer)
 	case servers%2 == 0:
-		s.Warn("%d servers survive no more failures than %d do: etcd wants an odd number.", servers, servers-1)
+		s.Warn("%d servers survive no more failures than %d would: etcd wants an odd number.", servers, servers-1)
 	case servers > 1 && s.SharedEndpoint() == "":
 		s.Warn("There is no API address, so the cluster is reached through its first server, and not while that is down.")
 	}

@@ -4,6 +4,7 @@
 package cluster
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
@@ -20,9 +21,13 @@ func loseFirstServer(t *testing.T, s *site.Site) {
 	s.Connect(t)
 	addr := s.Serve(t, s.Nodes[len(s.Nodes)-1])
 	s.Nodes[0].PowerOff(t)
-	s.WaitAPI(t)
+	lab.Eventually(t, "the API to take a write", func() error {
+		if result := s.Client.Try(t, "kubectl", "--kubeconfig", s.Home+"/.kube/config", "--request-timeout=5s", "label", "--overwrite", "namespace", "default", "written=afterwards"); result.Code != 0 {
+			return errors.New(result.Stderr)
+		}
+		return nil
+	})
 	s.Client.WaitAnswer(t, addr, 80)
-	s.Client.Run(t, "kubectl", "--kubeconfig", s.Home+"/.kube/config", "create", "configmap", "written-afterwards")
 }
 
 func TestK3sThreeServersAndTwoAgents(t *testing.T) {
