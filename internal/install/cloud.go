@@ -191,13 +191,13 @@ func (i *Installation) listBilled(snapshot model.Snapshot, owned []provider.Reso
 		switch svc := order.Service; {
 		case slices.Contains(svc.Finalizers, model.FinalizerCloud):
 		case slices.ContainsFunc(owned, func(r provider.Resource) bool { return r.Service == svc.Key }):
-			back = append(back, svc.Key.String())
+			back = append(back, svc.String())
 		case svc.Condition.Reason != "" && svc.Condition.Reason != model.ReasonNoCloud && i.cloud.stored:
 			// The running controller has it in hand, and it was agreed to then.
 		case len(svc.Ingress) > 0:
 			i.cloud.billed = append(i.cloud.billed, fmt.Sprintf("%s (unless berth can take over the one at %s)", svc.Key, svc.Ingress[0]))
 		default:
-			i.cloud.billed = append(i.cloud.billed, svc.Key.String())
+			i.cloud.billed = append(i.cloud.billed, svc.String())
 		}
 	}
 	if len(back) > 0 {

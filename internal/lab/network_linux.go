@@ -10,10 +10,9 @@ import (
 	"github.com/vishvananda/netlink"
 )
 
-const (
-	switchName namespace = "switch"
-	clientName           = "client"
-)
+const switchName namespace = "switch"
+
+const clientName = "client"
 
 // The last number of each host's addresses.
 const (

@@ -128,16 +128,18 @@ func (p *Process) Restart(t T) {
 	p.Start(t)
 }
 
-// Freeze stops the process with SIGSTOP, until Thaw or the end of t.
+// Freeze stops the process and its children with SIGSTOP, until Thaw or the end of t.
 func (p *Process) Freeze(t T) {
 	t.Helper()
-	p.Signal(t, syscall.SIGSTOP)
+	must(t, syscall.Kill(-p.PID(), syscall.SIGSTOP), "freeze "+p.Name)
 	t.Cleanup(p.Thaw)
 }
 
 // Thaw lets a frozen process go on.
 func (p *Process) Thaw() {
-	_ = p.cmd.Process.Signal(syscall.SIGCONT) // it may have been killed meanwhile
+	if p.Running() {
+		_ = syscall.Kill(-p.PID(), syscall.SIGCONT) // it may have just exited
+	}
 }
 
 // end kills the process and its children.

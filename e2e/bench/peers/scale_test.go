@@ -95,8 +95,8 @@ func (r *run) cutMany(t *testing.T, w *wire, addrs []netip.Addr) {
 	var back time.Time
 	var moving errgroup.Group
 	moving.Go(func() (err error) {
-		for left, last := held, (netip.Addr{}); ctx.Err() == nil; time.Sleep(clientInterval) {
-			if left, last = w.on(holder); left == 0 {
+		for ; ctx.Err() == nil; time.Sleep(clientInterval) {
+			if left, last := w.on(holder); left == 0 {
 				back, err = firstConnect(ctx, last, 80)
 				return err
 			}
