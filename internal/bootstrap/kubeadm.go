@@ -186,6 +186,9 @@ func (k kubeadm) upgrade(m *machine) []Step {
 	arguments := "upgrade node"
 	if m == k.servers()[0] && len(filter(k.servers(), func(m *machine) bool { return m.facts.joined() == k.Version })) == 0 {
 		arguments = "upgrade apply --yes " + remote.Quote(k.Version)
+		if k.Network.NoDNS {
+			arguments += " --ignore-preflight-errors CoreDNSUnsupportedPlugins,CoreDNSMigration" // they fail where there is none
+		}
 	}
 	steps := append(k.toolSteps(m), k.logged(m, "Run kubeadm upgrade", func(ctx context.Context) error {
 		return m.runKubeadm(ctx, arguments+" --patches "+patchesDir, "")
