@@ -177,30 +177,3 @@ func (k kubeadm) forget(ctx context.Context, node string, ip netip.Addr) error {
 	}
 	return k.deleteObjects(ctx, &corev1.Node{ObjectMeta: named("", node)})
 }
-
-func (kubeadm) snapshot(ctx context.Context, m *machine, name string) error {
-	return m.snapshotEtcd(ctx, backupDir+"/"+name+".db")
-}
-
-func (k kubeadm) upgrade(m *machine) []Step {
-	arguments := "upgrade node"
-	if m == k.servers()[0] && len(filter(k.servers(), func(m *machine) bool { return m.facts.joined() == k.Version })) == 0 {
-		arguments = "upgrade apply --yes " + remote.Quote(k.Version)
-		if k.Network.NoDNS {
-			arguments += " --ignore-preflight-errors CoreDNSUnsupportedPlugins,CoreDNSMigration" // they fail where there is none
-		}
-	}
-	steps := append(k.toolSteps(m), k.logged(m, "Run kubeadm upgrade", func(ctx context.Context) error {
-		return m.runKubeadm(ctx, arguments+" --patches "+patchesDir, "")
-	}))
-	// A kubelet must not change its minor version under running pods. A lone node has nowhere to send them.
-	if len(k.machines) > 1 && minor(m.facts.joined()) != minor(k.Version) {
-		steps = append(steps, step(m, "Drain the node", func(ctx context.Context) error { return k.drain(ctx, m.NodeName) }))
-	}
-	return append(steps, k.logged(m, "Restart the kubelet", func(ctx context.Context) error {
-		if err := m.do(ctx, "[ ! -e %s ] || mv %[1]s /usr/local/bin/kubelet; systemctl daemon-reload; systemctl restart kubelet", nextKubelet); err != nil {
-			return err
-		}
-		return k.finishUpgrade(ctx, m)
-	}))
-}

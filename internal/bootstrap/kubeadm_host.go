@@ -22,9 +22,6 @@ const (
 	cniPluginsVersion = "v1.8.0"
 )
 
-// nextKubelet holds a member's new kubelet until the control plane has been upgraded.
-const nextKubelet = "/usr/local/bin/kubelet.next"
-
 const containerdUnit = `[Unit]
 Description=containerd, set up by berth
 After=network.target local-fs.target
@@ -141,9 +138,6 @@ func (k kubeadm) tools(m *machine) (tools []tool) {
 	units := map[string]string{"/etc/systemd/system/kubelet.service.d/20-berth.conf": kubeletDropIn}
 	if !f.has("kubelet-unit") {
 		units["/etc/systemd/system/kubelet.service"] = kubeletUnit
-	}
-	if m.isMember() {
-		kubelet = nextKubelet
 	}
 	add(!serves(f.get("kubelet"), k.Version) || !f.has("kubelet-unit") || (m.hasLeftovers() && f.has("kubespray-kubelet")),
 		"the kubelet "+k.Version, url+"kubelet", url+"kubelet.sha256", kubelet, units)

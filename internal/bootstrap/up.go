@@ -27,8 +27,6 @@ type distribution interface {
 	kubeconfigPath() string
 	// forget drops a node, and its part in etcd, from the cluster.
 	forget(ctx context.Context, node string, ip netip.Addr) error
-	snapshot(ctx context.Context, m *machine, name string) error
-	upgrade(*machine) []Step
 }
 
 // Up plans what takes the hosts from their state to the wanted cluster. For a finished one, that is nothing.

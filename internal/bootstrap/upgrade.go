@@ -14,6 +14,9 @@ import (
 // Upgrade plans a snapshot, and then the wanted version on one node at a time, servers first.
 func (s *Survey) Upgrade() *Plan {
 	s.requireReachable()
+	if s.Distribution != clusterspec.K3s {
+		s.Problem("berth upgrades only K3s: use kubeadm upgrade, then write the new version into %s/joined on each host", stateDir)
+	}
 	if len(s.Problems) > 0 {
 		return s.plan("")
 	}
@@ -34,7 +37,7 @@ func (s *Survey) Upgrade() *Plan {
 	}
 	s.checkUpgradeSafe(behind)
 	name := "before-upgrade-" + time.Now().UTC().Format("20060102-150405")
-	snapshot := step(s.lead, "Save a snapshot of etcd in "+backupDir, func(ctx context.Context) error { return s.distro.snapshot(ctx, s.lead, name) })
+	snapshot := step(s.lead, "Save a snapshot of etcd in "+backupDir, func(ctx context.Context) error { return k3s{s}.snapshot(ctx, s.lead, name) })
 	return s.plan(fmt.Sprintf("Upgrade %s to %s?", count(len(behind), "node"), s.Version),
 		serially(append(s.fetchSteps(artifacts), snapshot)...), oneByOne(behind, s.upgradeSteps))
 }
@@ -73,7 +76,7 @@ func (s *Survey) checkUpgradeSafe(behind []*machine) {
 func (s *Survey) upgradeSteps(m *machine) []Step {
 	others := filter(s.servers(), func(other *machine) bool { return other != m })
 	if !m.isServer() || len(others) == 0 {
-		return s.distro.upgrade(m)
+		return k3s{s}.upgrade(m)
 	}
 	return append([]Step{step(m, "Check that the other servers are ready", func(ctx context.Context) error {
 		for _, other := range others {
@@ -82,7 +85,7 @@ func (s *Survey) upgradeSteps(m *machine) []Step {
 			}
 		}
 		return nil
-	})}, s.distro.upgrade(m)...)
+	})}, k3s{s}.upgrade(m)...)
 }
 
 // finishUpgrade waits until the node works at the new version, and only then records it.

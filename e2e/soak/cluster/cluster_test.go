@@ -5,7 +5,6 @@ package cluster
 
 import (
 	"errors"
-	"strings"
 	"testing"
 
 	"berth.dev/berth/e2e/cluster/site"
@@ -54,17 +53,4 @@ func TestKubeadmThreeServersAlone(t *testing.T) {
 	loseFirstServer(t, s)
 	s.Run(t, 1, "remove", "n2", "--yes").Has("would lose its quorum")
 	s.Run(t, 0, "remove", "n1", "--yes").Has("n1 is not reached")
-}
-
-// The lab has one release, so the cluster starts from its images under an earlier name.
-func TestKubeadmUpgrade(t *testing.T) {
-	s := site.Start(t, 1)
-	n1, earlier := s.Nodes[0], s.Version[:strings.LastIndex(s.Version, ".")]+".0"
-	s.Kubespray(t, s.Nodes, s.Nodes)
-	n1.Run(t, "sh", "-ec", `for image in $(ctr -n k8s.io images ls -q | grep ":$1$"); do ctr -n k8s.io images tag $image ${image%:*}:$2; done`, "sh", s.Version, earlier)
-	s.Run(t, 0, "up", "-e", "kube_version="+earlier)
-	s.Run(t, 0, "upgrade", "--yes").Has("Save a snapshot")
-	n1.Run(t, "grep", "-q", "kube-apiserver:"+s.Version, "/etc/kubernetes/manifests/kube-apiserver.yaml")
-	n1.Run(t, "sh", "-c", "test -s /var/lib/berth/backups/before-upgrade-*.db")
-	s.Run(t, 0, "up").Has("nothing changes")
 }
