@@ -65,6 +65,8 @@ func Run(ctx context.Context, options Options) error {
 	defer unlock()
 	if saved := a.store.load(); saved != nil {
 		a.cluster = saved.Cluster
+		// A health endpoint that went for good, with kube-proxy, is forgotten at a restart.
+		saved.Proxy.Seen = saved.Proxy.Seen && saved.Proxy.Forwarding
 		a.proxy.verdict.Store(&saved.Proxy)
 		a.APIServers.Set(saved.Cluster.APIServers)
 	}
@@ -213,7 +215,7 @@ func (a *agent) reconcile(ctx context.Context) {
 	}
 	failed.engine = a.engine.Apply(f.network, d.desired)
 	failed.state = a.store.save(state{Cluster: a.cluster, Proxy: *proxy})
-	a.seen.own, a.seen.apiAddresses, a.seen.failures = d.own, f.apiAddresses, failed
+	a.seen.own, a.seen.mute, a.seen.apiAddresses, a.seen.failures = d.own, d.mute, f.apiAddresses, failed
 	a.working.Store(true)
 }
 

@@ -32,10 +32,12 @@ type decision struct {
 	rules   host.Rules
 	// own lists recorded addresses that are the node's own, and which it therefore leaves alone.
 	own []v1alpha1.Answer
+	// mute has, by link, why the kernel would not answer for an address that belongs there.
+	mute map[string]error
 }
 
 func decide(f facts) decision {
-	d := decision{desired: hold.Desired{
+	d := decision{mute: map[string]error{}, desired: hold.Desired{
 		Self:    elect.Sender{Group: f.cluster.Group, ID: elect.NodeID(f.nodeName)},
 		Fitness: f.onThisNode(elect.Ready),
 		Wants:   map[int][]elect.Want{},
@@ -80,16 +82,19 @@ func (d *decision) addAddress(f facts, spec *v1alpha1.AddressSpec) {
 	if !found {
 		return
 	}
-	want := elect.Want{Addr: addr, Fitness: f.fitness(spec, addr, link)}
+	want := elect.Want{Addr: addr, Fitness: f.fitness(spec, addr)}
+	if err := link.Answers(addr); err != nil && want.Fitness != elect.Barred {
+		want.Fitness, d.mute[link.Name] = elect.Barred, err
+	}
 	if spec.FailoverTimeout != nil {
 		want.Timeout = spec.FailoverTimeout.Duration
 	}
 	d.desired.Wants[link.Index] = append(d.desired.Wants[link.Index], want)
 }
 
-func (f facts) fitness(spec *v1alpha1.AddressSpec, addr netip.Addr, link host.Link) elect.Fitness {
+func (f facts) fitness(spec *v1alpha1.AddressSpec, addr netip.Addr) elect.Fitness {
 	nodeLabels := f.cluster.Node.Labels
-	if !selected(spec.NodeSelectors, nodeLabels) || spec.NeverOnExcludedNodes && model.Excluded(nodeLabels) || link.Answers(addr) != nil {
+	if !selected(spec.NodeSelectors, nodeLabels) || spec.NeverOnExcludedNodes && model.Excluded(nodeLabels) {
 		return elect.Barred
 	}
 	// A node is as fit as for the Service it serves worst. One that no node can serve has no say.

@@ -49,15 +49,16 @@ func TestFitness(t *testing.T) {
 		changes []change
 		want    elect.Fitness
 	}{
-		"a plain Service":               {nil, elect.Ready},
-		"an excluded node":              {[]change{excluded}, elect.Ready.Avoided()},
-		"strict exclusion":              {[]change{excluded, func(_ *facts, s *v1alpha1.AddressSpec) { s.NeverOnExcludedNodes = true }}, elect.Barred},
-		"no kube-proxy":                 {[]change{func(f *facts, _ *v1alpha1.AddressSpec) { f.forwarding = false }}, elect.Broken},
-		"a kernel that would not reply": {[]change{func(f *facts, _ *v1alpha1.AddressSpec) { f.network.Links[0].ARPIgnore = 8 }}, elect.Barred},
-		"no endpoint anywhere":          {[]change{local("web", 0)}, elect.Idle},
-		"the worse of two Services":     {[]change{local("web", elect.Ready), local("dns", elect.Draining)}, elect.Draining},
-		"one of two has no endpoint":    {[]change{local("web", elect.Ready), local("dns", 0)}, elect.Ready},
-		"an excluded node's endpoint":   {[]change{local("web", elect.Ready), excluded}, elect.Ready.Avoided()},
+		"a plain Service":                         {nil, elect.Ready},
+		"an excluded node":                        {[]change{excluded}, elect.Ready.Avoided()},
+		"strict exclusion":                        {[]change{excluded, func(_ *facts, s *v1alpha1.AddressSpec) { s.NeverOnExcludedNodes = true }}, elect.Barred},
+		"no kube-proxy":                           {[]change{func(f *facts, _ *v1alpha1.AddressSpec) { f.forwarding = false }}, elect.Broken},
+		"a kernel that would not reply":           {[]change{func(f *facts, _ *v1alpha1.AddressSpec) { f.network.Links[0].ARPIgnore = 8 }}, elect.Barred},
+		"strict ARP, outside the link's prefixes": {[]change{func(f *facts, _ *v1alpha1.AddressSpec) { f.network.Links[0].ARPIgnore = 1 }}, elect.Barred},
+		"no endpoint anywhere":                    {[]change{local("web", 0)}, elect.Idle},
+		"the worse of two Services":               {[]change{local("web", elect.Ready), local("dns", elect.Draining)}, elect.Draining},
+		"one of two has no endpoint":              {[]change{local("web", elect.Ready), local("dns", 0)}, elect.Ready},
+		"an excluded node's endpoint":             {[]change{local("web", elect.Ready), excluded}, elect.Ready.Avoided()},
 		"not selected": {[]change{func(_ *facts, s *v1alpha1.AddressSpec) {
 			s.NodeSelectors = []metav1.LabelSelector{{MatchLabels: map[string]string{"edge": "yes"}}}
 		}}, elect.Barred},

@@ -17,6 +17,8 @@ const (
 	gateCheckEvery = 25 * time.Millisecond
 	// gatePatience is the wait where the health check cannot be reached: twice kube-proxy's least sync period.
 	gatePatience = 2 * time.Second
+	// longestGate is the wait while kube-proxy keeps saying that it has no endpoint.
+	longestGate = time.Minute
 )
 
 // gate holds back the news of a node's first ready endpoint until kube-proxy
@@ -52,10 +54,11 @@ func (g *gate) confirm(ctx context.Context, nodeAddress string, port int32) *ato
 	confirmed := new(atomic.Bool)
 	url := "http://" + net.JoinHostPort(nodeAddress, strconv.Itoa(int(port))) + "/healthz"
 	g.checks.Go(func() {
-		ctx, cancel := context.WithTimeout(ctx, gatePatience)
+		ctx, cancel := context.WithTimeout(ctx, longestGate)
 		defer cancel()
-		for ctx.Err() == nil {
-			if status, _ := get(ctx, url); status == http.StatusOK {
+		for began := time.Now(); ctx.Err() == nil; {
+			status, _ := get(ctx, url)
+			if status == http.StatusOK || status != http.StatusServiceUnavailable && time.Since(began) > gatePatience {
 				break
 			}
 			sleep(ctx, gateCheckEvery)

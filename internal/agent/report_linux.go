@@ -2,7 +2,6 @@ package agent
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -32,6 +31,7 @@ type observations struct {
 	network      host.Network
 	view         hold.View
 	own          []v1alpha1.Answer
+	mute         map[string]error
 	apiAddresses []netip.Addr
 	proxy        proxyState
 	ports        hostPorts
@@ -83,7 +83,7 @@ func (o observations) problems() (problems []v1alpha1.Problem) {
 		problems = append(problems, v1alpha1.Problem{Reason: reason, Link: link, Message: cause + ". " + fix})
 	}
 	if !o.proxy.Forwarding {
-		add("NotForwarding", "", "kube-proxy, or its replacement, is not running or not healthy on this node", "Start it, and read its log.")
+		add("NotForwarding", "", "kube-proxy, or its replacement, is not running or not healthy on this node", "Start it, and read its log. If you have just replaced kube-proxy, restart the agent.")
 	}
 	if err := o.failures.filter; err != nil {
 		add("FilterFailed", "", "The agent cannot guard pool addresses, so it takes none: "+firstLine(err),
@@ -108,11 +108,8 @@ func (o observations) problems() (problems []v1alpha1.Problem) {
 		add("CannotBind", name, "The agent cannot hold addresses on "+name+": "+firstLine(o.view.Failures[name]),
 			"Give it NET_ADMIN and NET_RAW.")
 	}
-	for _, link := range o.network.Links {
-		if link.IgnoresARP() && len(link.Addresses) > 0 {
-			add("ARPIgnored", link.Name, fmt.Sprintf("arp_ignore is %d on %s, so the kernel would not answer for a pool address", link.ARPIgnore, link.Name),
-				"Set it to 0, 1 or 2, for that link and for all.")
-		}
+	for _, name := range slices.Sorted(maps.Keys(o.mute)) {
+		add("CannotAnswer", name, o.mute[name].Error(), "Until then the node takes no such address.")
 	}
 	return problems
 }

@@ -48,6 +48,7 @@ type source struct {
 	slices       mirror[*discoveryv1.EndpointSlice, backends]
 	reports      mirror[*v1alpha1.NodeReport, *v1alpha1.NodeReport]
 	apiService   *corev1.Service
+	clusterUID   string
 	// local has the backend keys that the last snapshot needed. Changes to others wake nobody.
 	local    map[string]bool
 	retiring bool
@@ -70,7 +71,10 @@ func newSource(nodeName string, config *rest.Config, servers *kube.APIServers, l
 	s.nodeServices.reduce = s.reduceNodeService
 	s.nodeServices.changed = func(v1alpha1.NodeServiceSpec) { s.changed.send() }
 	s.nodes.reduce = reduceNode
-	s.nodes.changed = func(node) { s.changed.send() }
+	s.nodes.changed = func(node) {
+		s.changed.send()
+		s.reportChanged.send()
+	}
 	s.slices.reduce = s.reduceSlice
 	s.slices.changed = func(b backends) {
 		if b.key == "" || s.local[b.key] {
@@ -128,7 +132,7 @@ func (s *source) run(ctx context.Context) {
 	running.Go(func() { follow(ctx, s.berth, "nodereports", own, &v1alpha1.NodeReport{}, &s.reports) })
 	running.Go(func() { follow(ctx, s.core, "nodes", own, &corev1.Node{}, &s.nodes) })
 	running.Go(func() { follow(ctx, s.discovery, "endpointslices", routed, &discoveryv1.EndpointSlice{}, &s.slices) })
-	s.getAPIService(ctx)
+	s.identifyCluster(ctx)
 	running.Wait()
 }
 
@@ -144,14 +148,18 @@ func follow(ctx context.Context, client rest.Interface, resource string, only me
 	cache.NewReflectorWithOptions(listWatch, kind, store, cache.ReflectorOptions{Name: resource, Backoff: &backoff}).RunWithContext(ctx)
 }
 
-func (s *source) getAPIService(ctx context.Context) {
+// identifyCluster reads what does not change.
+func (s *source) identifyCluster(ctx context.Context) {
 	for attempt := 0; ctx.Err() == nil; attempt++ {
-		service := &corev1.Service{}
+		service, system := &corev1.Service{}, &corev1.Namespace{}
 		err := s.core.Get().Namespace(metav1.NamespaceDefault).Resource("services").Name("kubernetes").
 			Timeout(requestTimeout).Do(ctx).Into(service)
 		if err == nil {
+			err = s.core.Get().Resource("namespaces").Name(metav1.NamespaceSystem).Timeout(requestTimeout).Do(ctx).Into(system)
+		}
+		if err == nil {
 			s.mu.Lock()
-			s.apiService = service
+			s.apiService, s.clusterUID = service, string(system.UID)
 			s.mu.Unlock()
 			s.changed.send()
 			return
@@ -176,7 +184,7 @@ func (s *source) snapshot() *cluster {
 	}
 	s.retiring = retires(s.reports.items[s.nodeName])
 	c := &cluster{
-		Group: crc32.ChecksumIEEE([]byte(s.apiService.UID)), APIServers: s.servers.List(),
+		Group: crc32.ChecksumIEEE([]byte(s.clusterUID)), APIServers: s.servers.List(),
 		Node: own, Addresses: s.addresses.sorted(), NodeServices: s.nodeServices.sorted(),
 		Backends: map[string]elect.Fitness{}, Retire: s.retiring,
 	}

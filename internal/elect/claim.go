@@ -77,7 +77,7 @@ func (m *Machine) onAsk(frame Frame, ours bool) {
 		m.onRivalBid(s, frame)
 	case s.phase == standingBy && frame.Bid.Fitness >= s.fitness:
 		// Someone as fit is asking the holder to yield.
-		s.offeredAt = m.now
+		s.offeredAt = max(s.offeredAt, m.now)
 		m.schedule(s, never)
 	}
 }
@@ -145,7 +145,7 @@ func (m *Machine) plead(s *slot, other *peer) {
 	}
 }
 
-func (s *slot) fitter() bool { return s.fitness.takes() && s.fitness > s.holderFitness }
+func (s *slot) fitter() bool { return s.fitness.displaces(s.holderFitness) }
 
 // lose claims all that a silent holder had.
 func (m *Machine) lose(p *peer, silence time.Duration) {

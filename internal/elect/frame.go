@@ -39,6 +39,12 @@ func (f Fitness) Avoided() Fitness {
 
 func (f Fitness) takes() bool { return f > Broken }
 
+// displaces reports whether a holder should yield to a node of this fitness.
+// A Broken one keeps its rules, so it may still serve where an Idle one surely would not.
+func (f Fitness) displaces(holder Fitness) bool {
+	return f.takes() && f > holder && (holder != Broken || f > Idle)
+}
+
 // Kind is what a frame says.
 type Kind uint8
 

@@ -225,6 +225,7 @@ func (m *Machine) Abandon(now Time, addr netip.Addr) {
 		s := m.slots[addr]
 		m.release(s)
 		m.claim(s, careful, defendEvery)
+		s.offeredAt = now + defendEvery
 	}
 }
 

@@ -98,6 +98,18 @@ func TestAFitterNodeIsHandedTheAddress(t *testing.T) {
 	}
 }
 
+func TestAHolderWithNoKubeProxyYieldsToNoNodeWithoutEndpoints(t *testing.T) {
+	seeds(t, 7, func(s *sim) {
+		for _, n := range s.nodes[1:] {
+			n.fitness = elect.Idle
+		}
+		s.boot().requireStill("its kube-proxy dies", func() {
+			s.setFitness(s.nodes[0], elect.Broken)
+			s.run(3 * time.Second)
+		})
+	})
+}
+
 func TestSomeoneHoldsWhenNobodyIsFit(t *testing.T) {
 	seeds(t, 28, func(s *sim) {
 		for _, n := range s.nodes {

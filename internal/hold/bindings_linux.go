@@ -77,14 +77,26 @@ func (b *bindings) bind(addrs []netip.Addr) []netip.Addr {
 	return failed
 }
 
-func (b *bindings) renewIfDue(now elect.Time) {
-	if now >= b.renewAt {
-		b.renewAt = now + host.RenewEvery
-		b.renew()
+// renewIfDue returns the addresses that could not be renewed and that the kernel no longer has.
+func (b *bindings) renewIfDue(now elect.Time) []netip.Addr {
+	if now < b.renewAt {
+		return nil
 	}
+	b.renewAt = now + host.RenewEvery
+	failed := b.renew()
+	if len(failed) == 0 {
+		return nil
+	}
+	all, err := b.binder.Bound()
+	return slices.DeleteFunc(failed, func(addr netip.Addr) bool { return err != nil || slices.Contains(all[b.index], addr) })
 }
 
-func (b *bindings) renew() { b.bind(b.list()) }
+func (b *bindings) renew() []netip.Addr {
+	if len(b.bound) == 0 {
+		b.failure = nil
+	}
+	return b.bind(b.list())
+}
 
 // restore binds again what something else has removed, such as a network manager that reset the link.
 func (b *bindings) restore() {

@@ -66,6 +66,7 @@ type link struct {
 	machine  *elect.Machine
 	bindings *bindings
 	revision uint64
+	failing  bool
 	viewDue  elect.Time
 }
 
@@ -119,8 +120,10 @@ func (l *link) run() {
 		now := l.now()
 		l.socket.Receive(receive)
 		l.machine.Tick(now)
+		for _, addr := range l.bindings.renewIfDue(now) {
+			l.machine.Abandon(now, addr)
+		}
 		l.act()
-		l.bindings.renewIfDue(now)
 		next := min(l.machine.NextTick(), l.bindings.renewAt, l.publish())
 		if err := l.socket.Await(l.start.Add(next), l.ordered.Load, receive); err != nil {
 			l.log.Error("cannot wait for the link", "error", err)
@@ -179,14 +182,15 @@ func (l *link) act() {
 
 // publish shares the machine's view if it has changed, and returns when to look again.
 func (l *link) publish() elect.Time {
-	if l.machine.Revision() == l.revision {
+	failing := l.bindings.failure != nil
+	if l.machine.Revision() == l.revision && failing == l.failing {
 		return l.bindings.renewAt
 	}
 	if l.now() < l.viewDue {
 		return l.viewDue
 	}
 	view := l.machine.View()
-	l.revision, l.viewDue = l.machine.Revision(), l.now()+viewGap
+	l.revision, l.failing, l.viewDue = l.machine.Revision(), failing, l.now()+viewGap
 	l.mu.Lock()
 	l.published.name, l.published.view, l.published.failure = l.name, view, l.bindings.failure
 	l.mu.Unlock()

@@ -38,16 +38,16 @@ type Link struct {
 	IPv6 bool
 }
 
-// IgnoresARP reports whether the kernel would stay silent for berth's IPv4 addresses, which have host scope.
-func (l Link) IgnoresARP() bool { return l.ARPIgnore == 3 || l.ARPIgnore == 8 }
-
 // Answers says why the kernel would not answer for addr if it were bound on the link, if so.
 func (l Link) Answers(addr netip.Addr) error {
 	switch {
 	case addr.Is6() && !l.IPv6:
 		return fmt.Errorf("IPv6 is switched off on %s: set disable_ipv6 to 0 for it", l.Name)
-	case addr.Is4() && l.IgnoresARP():
+	case addr.Is4() && (l.ARPIgnore == 3 || l.ARPIgnore == 8): // berth's addresses have host scope
 		return fmt.Errorf("arp_ignore is %d on %s, so the kernel would not answer: set it to 0, 1 or 2", l.ARPIgnore, l.Name)
+	case addr.Is4() && (l.ARPIgnore == 1 || l.ARPIgnore == 2) && !slices.ContainsFunc(l.Addresses, func(own netip.Prefix) bool { return own.Contains(addr) }):
+		return fmt.Errorf("arp_ignore is %d on %s, so the kernel answers only within the link's own subnets: "+
+			"give the link an address in the same subnet, or set arp_ignore to 0", l.ARPIgnore, l.Name)
 	default:
 		return nil
 	}
