@@ -44,7 +44,7 @@ soak bench: PKG = ./e2e/$@/...
 soak bench: lab-light
 	$(LAB_TEST)
 
-soak: simulate
+soak: $(if $(filter file,$(origin PKG)),simulate)
 simulate:
 	go test -timeout 1h ./internal/elect -run 'TestFaultSchedules|TestLargeLinks' -schedules 20000
 
