@@ -69,15 +69,13 @@ func (c Cloud) MatchNodes(nodes []Node, instances []Instance) []Match {
 	index := indexInstances(instances)
 	claims := map[string]int{}
 	for _, node := range nodes {
-		if node.Ready {
-			claims[node.ProviderID]++
-			claims[node.SystemUUID]++
-		}
+		claims[node.ProviderID]++
+		claims[node.SystemUUID]++
 	}
 	matches := make([]Match, len(nodes))
 	for i, node := range nodes {
 		signs := map[Sign][]string{ByName: nameForms(node.Name)}
-		// What several live nodes share was copied, with a configuration file or a disk.
+		// What several nodes share was copied, with a configuration file or a disk, and its owner may be the one that is down.
 		if id, ok := c.InstanceID(node.ProviderID); ok && claims[node.ProviderID] < 2 {
 			signs[ByProviderID] = []string{id}
 		}

@@ -40,6 +40,10 @@ func TestMatchNodes(t *testing.T) {
 			{Name: "a", Ready: true, ProviderID: "sky://1", Addresses: addrs("198.18.0.1")},
 			{Name: "b", Ready: true, ProviderID: "sky://1", Addresses: addrs("198.18.0.2")},
 		}, "1 by address;2 by address;"},
+		"it is still ignored when its owner dies": {[]Node{
+			{Name: "a", ProviderID: "sky://1", SystemUUID: "aa", Addresses: addrs("198.18.0.1")},
+			{Name: "b", Ready: true, ProviderID: "sky://1", SystemUUID: "aa", Addresses: addrs("198.18.0.2")},
+		}, "1 by address;2 by address;"},
 		"a dead node loses its reused address": {[]Node{
 			{Name: "old", Addresses: addrs("198.18.0.1")}, {Name: "new", Ready: true, Addresses: addrs("198.18.0.1")},
 		}, "ambiguous;1 by address;"},
