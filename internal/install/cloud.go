@@ -134,6 +134,7 @@ func (i *Installation) findCredentials(ctx context.Context) error {
 		return nil
 	}
 	operator := i.request.Cloud.Operator
+	operator.Stored = stored.Credentials
 	operator.Secret = func(ctx context.Context, namespace, name string) (provider.Credentials, error) {
 		// berth's own Secret may have been rotated since it was copied from that one.
 		if exists {

@@ -32,19 +32,23 @@ type cloudRemoval struct {
 
 // readCloud lists the cloud's resources, and asks what is to become of them.
 func (u *uninstallation) readCloud(ctx context.Context) error {
-	settings, err := u.before.settings()
-	if err != nil || settings.Cloud == "" {
-		return nil //nolint:nilerr // Settings that cannot be read must not stand in the way of an uninstall.
-	}
 	c := &cloudRemoval{deletes: u.Purge}
-	if c.Cloud, err = u.Clouds.Named(settings.Cloud); err != nil {
-		return err
+	switch settings, err := u.before.settings(); {
+	case err == nil && settings.Cloud != "":
+		if c.Cloud, err = u.Clouds.Named(settings.Cloud); err != nil {
+			return err
+		}
+		c.unreachable = u.listCloud(ctx, settings)
+	case slices.ContainsFunc(u.records.services.Items, hasCloudFinalizer):
+		c.Title, c.unreachable = "the cloud", fmt.Errorf("the ConfigMap %s/%s is missing, unreadable or names no cloud", model.Namespace, settingsName)
+	default:
+		// Settings that cannot be read must not stand in the way of an uninstall.
+		return nil
 	}
-	u.cloud = c
-	if c.unreachable = u.listCloud(ctx, settings); c.unreachable != nil {
+	if u.cloud = c; c.unreachable != nil {
 		u.progress.Warn("Cannot ask %s for berth's resources: %v", c.Title, c.unreachable)
 		for _, service := range u.records.services.Items {
-			if slices.Contains(service.Finalizers, model.FinalizerCloud) {
+			if hasCloudFinalizer(service) {
 				c.lines = append(c.lines, fmt.Sprintf("the load balancer of %s/%s", service.Namespace, service.Name))
 			}
 		}
@@ -154,5 +158,9 @@ func (r records) outlivesBerth(service corev1.Service) bool {
 	if condition != nil && condition.Reason == string(model.ReasonUnmanaged) {
 		return true
 	}
-	return !r.deletesCloud && slices.Contains(service.Finalizers, model.FinalizerCloud)
+	return !r.deletesCloud && hasCloudFinalizer(service)
+}
+
+func hasCloudFinalizer(service corev1.Service) bool {
+	return slices.Contains(service.Finalizers, model.FinalizerCloud)
 }

@@ -63,6 +63,9 @@ type Operator struct {
 	Home string
 	// Secret reads one of the cluster's Secrets. It returns nil if there is none.
 	Secret func(ctx context.Context, namespace, name string) (Credentials, error)
+	// Stored is what berth's own Secret holds, if it exists. Only environment
+	// variables may replace its credentials, and its other settings are to be kept.
+	Stored Credentials
 	// CopyKeys is true under --copy-credentials, for a cloud that would rather use the nodes' own identity.
 	CopyKeys bool
 }

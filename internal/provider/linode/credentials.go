@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -24,6 +25,9 @@ func findCredentials(ctx context.Context, operator provider.Operator) (provider.
 		return provider.Found{}, err
 	}
 	credentials := provider.Credentials{}
+	if operator.Stored.Get(keyToken) != "" {
+		maps.Copy(credentials, operator.Stored)
+	}
 	for key, variable := range map[string]string{keyToken: "", keyRegion: "LINODE_REGION", keyURL: "LINODE_URL"} {
 		if value := cmp.Or(strings.TrimSpace(operator.Getenv(variable)), found.Credentials.Get(key)); value != "" {
 			credentials[key] = value
@@ -45,6 +49,10 @@ func findToken(ctx context.Context, operator provider.Operator) (provider.Found,
 			return provider.Found{}, fmt.Errorf("LINODE_API_TOKEN_FILE: %w", err)
 		}
 		return provider.Found{Credentials: provider.Credentials{keyToken: string(token)}, Source: path}, nil
+	}
+	// A file's token is a person's, and is not to displace the cluster's.
+	if operator.Stored.Get(keyToken) != "" {
+		return provider.Found{}, fmt.Errorf("%w in LINODE_TOKEN", provider.ErrNoCredentials)
 	}
 	// Only these two keys: whoever can write that Secret is not to choose where the operator's machine connects.
 	if secret, err := operator.Secret(ctx, "kube-system", officialSecret); err != nil || secret.Get(keyToken) != "" {
