@@ -74,14 +74,28 @@ func (b *balancer) ensure(ctx context.Context, want provider.Balancer) error {
 	if err := want.Cluster.Claim(ctx); err != nil {
 		return err
 	}
+	keep := b.spec.guard.firewallTags()
+	var stale []string
 	if b.nb == nil {
 		err = b.create(ctx)
 	} else {
-		attached, err = b.update(ctx, attached)
+		// The tag of an old firewall stays for as long as that firewall does.
+		stale = staleFirewallTags(b.nb.Tags, keep)
+		err = b.update(ctx, slices.Concat(keep, stale))
+	}
+	if b.nb != nil {
+		b.remember(want.Service, b.nb.ID)
+	} else if provider.Explain(err).Reason == model.ReasonCloudError {
+		b.remember(want.Service, 0)
 	}
 	// The firewall comes before the first port, so that none is ever open to all.
-	if err == nil && b.spec.guard.firewallTags() != nil {
-		err = b.ensureFirewall(ctx, attached)
+	if err == nil && keep != nil {
+		err = b.ensureFirewall(ctx, attached, stale)
+	}
+	if err == nil && len(stale) > 0 {
+		if err = b.dropFirewalls(ctx, stale, attached); err == nil {
+			err = b.update(ctx, keep)
+		}
 	}
 	if err != nil {
 		return err
@@ -117,6 +131,9 @@ func (b *balancer) prepare(ctx context.Context, want provider.Balancer) (attache
 		if err := want.Permit("firewall", strconv.Itoa(id)); err != nil {
 			return nil, err
 		}
+		if _, err := b.guardedBy(ctx, id); err != nil {
+			return nil, err
+		}
 	}
 	// Without this, a NodeBalancer would be billed that can never be opened, or a tag would outlive what it promises.
 	if b.spec.guard.firewallTags() != nil && b.transport.lacks(scopeFirewalls) {
@@ -143,20 +160,10 @@ func (b *balancer) create(ctx context.Context) (err error) {
 	return nil
 }
 
-// update marks a NodeBalancer that is being adopted, or repairs one that is not. It returns the firewalls that stay.
-func (b *balancer) update(ctx context.Context, attached []linodego.Firewall) ([]linodego.Firewall, error) {
-	nb, keep := b.nb, b.spec.guard.firewallTags()
-	if err := b.dropFirewalls(ctx, b.marks, nb, keep); err != nil {
-		return nil, err
-	}
-	attached = slices.DeleteFunc(attached, func(f linodego.Firewall) bool {
-		tag := tagAttached + strconv.Itoa(f.ID)
-		if b.marks.owns(f.Label, f.Tags) {
-			tag = tagFirewall
-		}
-		return slices.Contains(nb.Tags, tag) && !slices.Contains(keep, tag)
-	})
-	options := linodego.NodeBalancerUpdateOptions{ClientConnThrottle: &b.spec.throttle, Tags: slices.Concat(b.marks.tags, keep, b.spec.tags)}
+// update marks a NodeBalancer that is being adopted, or repairs one that is not.
+func (b *balancer) update(ctx context.Context, firewallTags []string) error {
+	nb := b.nb
+	options := linodego.NodeBalancerUpdateOptions{ClientConnThrottle: &b.spec.throttle, Tags: slices.Concat(b.marks.tags, firewallTags, b.spec.tags)}
 	if b.spec.tags == nil {
 		options.Tags = append(options.Tags, othersTags(nb.Tags)...)
 	}
@@ -170,15 +177,21 @@ func (b *balancer) update(ctx context.Context, attached []linodego.Firewall) ([]
 		options.Label = new(markPrefix + "adopted-" + strconv.Itoa(nb.ID))
 	}
 	if sameSet(nb.Tags, options.Tags) && nb.ClientConnThrottle == b.spec.throttle {
-		return attached, nil
+		return nil
 	}
-	_, err := b.api.UpdateNodeBalancer(ctx, nb.ID, options)
-	return attached, err
+	if _, err := b.api.UpdateNodeBalancer(ctx, nb.ID, options); err != nil {
+		return err
+	}
+	nb.Tags, nb.ClientConnThrottle = options.Tags, b.spec.throttle
+	return nil
 }
 
 // finish lets go of the NodeBalancers that the Service has left, once its status shows the new one.
 func (b *balancer) finish(ctx context.Context, want provider.Balancer) error {
 	for _, old := range b.leaving {
+		if slices.Contains(old.Tags, tagPreserved) {
+			continue
+		}
 		if shows(want.Present, &old) {
 			return provider.Wait(time.Second, "The Service is moving from NodeBalancer %d to %d.", old.ID, b.nb.ID)
 		}
@@ -222,7 +235,7 @@ func preserves(last provider.Balancer) bool {
 func (a *account) Delete(ctx context.Context, last provider.Balancer) error {
 	a.swap(last.Service, nil)
 	m := a.marks(last.Service)
-	own, err := a.ownBalancers(ctx, m)
+	own, err := a.balancersToRelease(ctx, last.Service, m)
 	if err != nil {
 		return err
 	}
@@ -246,6 +259,7 @@ func (a *account) Delete(ctx context.Context, last provider.Balancer) error {
 	if err := a.deleteFirewalls(ctx, m, attached...); err != nil && (len(attached) > 0 || !isDenied(err)) {
 		return fmt.Errorf("delete the firewall: %w", err)
 	}
+	a.forget(last.Service)
 	return nil
 }
 
@@ -255,19 +269,23 @@ func (a *account) release(ctx context.Context, nb *linodego.NodeBalancer, preser
 	if !preserve && !borrowed {
 		return ignoreNotFound(a.api.DeleteNodeBalancer(ctx, nb.ID))
 	}
-	configs, err := a.beta.ListNodeBalancerConfigs(ctx, nb.ID, where())
-	for _, config := range configs {
-		if err == nil {
-			err = ignoreNotFound(a.beta.DeleteNodeBalancerConfig(ctx, nb.ID, config.ID))
-		}
-	}
-	if err != nil {
+	if err := a.closePorts(ctx, nb.ID); err != nil {
 		return ignoreNotFound(err)
 	}
 	tags := append(slices.DeleteFunc(slices.Clone(nb.Tags), func(tag string) bool { return tag == tagFirewall }), tagPreserved)
 	if borrowed {
 		tags = othersTags(nb.Tags)
 	}
-	_, err = a.api.UpdateNodeBalancer(ctx, nb.ID, linodego.NodeBalancerUpdateOptions{Tags: tags})
+	_, err := a.api.UpdateNodeBalancer(ctx, nb.ID, linodego.NodeBalancerUpdateOptions{Tags: tags})
 	return ignoreNotFound(err)
+}
+
+func (a *account) closePorts(ctx context.Context, balancerID int) error {
+	configs, err := a.beta.ListNodeBalancerConfigs(ctx, balancerID, where())
+	for _, config := range configs {
+		if err == nil {
+			err = ignoreNotFound(a.beta.DeleteNodeBalancerConfig(ctx, balancerID, config.ID))
+		}
+	}
+	return err
 }

@@ -3,6 +3,7 @@ package linode
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"net/netip"
@@ -142,20 +143,32 @@ func (a *account) deleteFirewalls(ctx context.Context, m marks, known ...linodeg
 	return err
 }
 
-// dropFirewalls removes what the NodeBalancer's tags name and keep does not.
-func (a *account) dropFirewalls(ctx context.Context, m marks, nb *linodego.NodeBalancer, keep []string) error {
-	for _, tag := range nb.Tags {
+// staleFirewallTags lists the tags that name a firewall which the Service no longer asks for.
+func staleFirewallTags(tags, keep []string) []string {
+	return slices.DeleteFunc(slices.Clone(tags), func(tag string) bool {
+		return slices.Contains(keep, tag) || (tag != tagFirewall && !strings.HasPrefix(tag, tagAttached))
+	})
+}
+
+func (m marks) tagFor(firewall linodego.Firewall) string {
+	if m.owns(firewall.Label, firewall.Tags) {
+		return tagFirewall
+	}
+	return tagAttached + strconv.Itoa(firewall.ID)
+}
+
+// dropFirewalls removes the firewalls that tags name. The account's list may not show all that are known.
+func (b *balancer) dropFirewalls(ctx context.Context, tags []string, known []linodego.Firewall) error {
+	for _, tag := range tags {
 		var err error
-		switch text, attached := strings.CutPrefix(tag, tagAttached); {
-		case slices.Contains(keep, tag):
-		case tag == tagFirewall:
-			err = a.deleteFirewalls(ctx, m)
-		case attached:
+		if text, attached := strings.CutPrefix(tag, tagAttached); attached {
 			id, _ := strconv.Atoi(text) // No firewall has the ID 0.
-			err = a.detach(ctx, id, nb.ID)
+			err = b.detach(ctx, id, b.nb.ID)
+		} else {
+			err = b.deleteFirewalls(ctx, b.marks, known...)
 		}
 		if err != nil {
-			return fmt.Errorf("remove the firewall of NodeBalancer %d: %w", nb.ID, err)
+			return fmt.Errorf("remove the firewall of NodeBalancer %d: %w", b.nb.ID, err)
 		}
 	}
 	return nil
@@ -173,51 +186,99 @@ func (a *account) detach(ctx context.Context, firewallID, balancerID int) error 
 
 func (a *account) attach(ctx context.Context, firewallID, balancerID int) error {
 	_, err := a.api.CreateFirewallDevice(ctx, firewallID, linodego.FirewallDeviceCreateOptions{ID: balancerID, Type: linodego.FirewallDeviceNodeBalancer})
-	if err != nil && ignoreNotFound(err) == nil {
-		return provider.Refuse(model.ReasonInvalidRequest, "The account has no firewall %d: correct the annotation %sfirewall-id.", firewallID, annotationPrefix)
-	}
 	return err
 }
 
-// ensureFirewall gives the NodeBalancer the firewall that the Service asks for. attached lists those that it has.
-func (b *balancer) ensureFirewall(ctx context.Context, attached []linodego.Firewall) error {
+// guardedBy returns the Service's NodeBalancer that a firewall is on, or zero. It refuses a firewall that cannot be attached.
+func (b *balancer) guardedBy(ctx context.Context, firewallID int) (int, error) {
+	devices, err := b.api.ListFirewallDevices(ctx, firewallID, where())
+	if errors.Is(err, errNotFound) && firewallID == b.spec.guard.firewallID {
+		return 0, provider.Refuse(model.ReasonInvalidRequest, "The account has no firewall %d: correct the annotation %sfirewall-id.", firewallID, annotationPrefix)
+	}
+	for _, device := range devices {
+		switch id := device.Entity.ID; {
+		case device.Entity.Type != linodego.FirewallDeviceNodeBalancer:
+		case (b.nb != nil && id == b.nb.ID) || slices.ContainsFunc(b.leaving, func(old linodego.NodeBalancer) bool { return old.ID == id }):
+			return id, nil
+		default:
+			return 0, provider.Refuse(model.ReasonInvalidRequest, "Firewall %d guards another NodeBalancer, and can guard only one: detach it in Linode's Cloud Manager, or name another.", firewallID)
+		}
+	}
+	return 0, err
+}
+
+// ensureFirewall gives the NodeBalancer the firewall that the Service asks for.
+// attached lists those that it has, and the stale tags name those that are to give way.
+func (b *balancer) ensureFirewall(ctx context.Context, attached []linodego.Firewall, stale []string) error {
 	g := b.spec.guard
 	if slices.ContainsFunc(attached, func(f linodego.Firewall) bool { return f.ID == g.firewallID }) {
 		return nil
 	}
+	var old int
 	for _, firewall := range attached {
 		official := strings.HasPrefix(firewall.Label, officialPrefix) && tagValue(firewall.Tags, tagID) == ""
-		if g.firewallID == 0 && (official || b.marks.owns(firewall.Label, firewall.Tags)) {
+		switch {
+		case slices.Contains(stale, b.marks.tagFor(firewall)):
+			old = firewall.ID
+		case g.firewallID == 0 && (official || b.marks.owns(firewall.Label, firewall.Tags)):
 			return b.updateFirewall(ctx, firewall)
+		default:
+			return provider.Refuse(model.ReasonNotAllowed, "NodeBalancer %d has the firewall %s (%d), which berth does not manage, and cannot have a second: detach it in Linode's Cloud Manager.", b.nb.ID, firewall.Label, firewall.ID)
 		}
 	}
-	if len(attached) > 0 {
-		return provider.Refuse(model.ReasonNotAllowed, "NodeBalancer %d has the firewall %s (%d), which berth does not manage, and cannot have a second: detach it in Linode's Cloud Manager.", b.nb.ID, attached[0].Label, attached[0].ID)
-	}
 	if g.firewallID != 0 {
-		return b.attach(ctx, g.firewallID, b.nb.ID)
+		return b.switchFirewall(ctx, old, g.firewallID)
 	}
 	own, err := b.ownFirewalls(ctx, b.marks)
 	if err != nil {
 		return err
 	}
-	if len(own) == 0 {
-		_, err = b.api.CreateFirewall(ctx, linodego.FirewallCreateOptions{
-			Label: b.marks.label, Tags: b.marks.tags, Rules: linodego.FirewallRulesCreateOptions(g.rules()),
-			Devices: linodego.DevicesCreationOptions{NodeBalancers: []int{b.nb.ID}},
-		})
+	if len(own) > 0 {
+		if err := b.updateFirewall(ctx, own[0]); err != nil {
+			return err
+		}
+		return b.switchFirewall(ctx, old, own[0].ID)
+	}
+	options := linodego.FirewallCreateOptions{Label: b.marks.label, Tags: b.marks.tags, Rules: linodego.FirewallRulesCreateOptions(g.rules())}
+	if old == 0 {
+		options.Devices.NodeBalancers = []int{b.nb.ID}
+	}
+	made, err := b.api.CreateFirewall(ctx, options)
+	if err != nil || old == 0 {
 		return err
 	}
-	if err := b.updateFirewall(ctx, own[0]); err != nil {
+	return b.switchFirewall(ctx, old, made.ID)
+}
+
+// switchFirewall attaches next in place of old, which may be zero, and puts old back if that fails.
+func (b *balancer) switchFirewall(ctx context.Context, old, next int) error {
+	guarded, err := b.guardedBy(ctx, next)
+	if err != nil || guarded == b.nb.ID {
 		return err
 	}
-	// It is still on a NodeBalancer that the Service is leaving, and a firewall guards only one.
-	for _, old := range b.leaving {
-		if err := b.detach(ctx, own[0].ID, old.ID); err != nil {
+	// A firewall guards only one NodeBalancer, so the one that the Service is leaving must stop serving.
+	if guarded != 0 {
+		if err := b.closePorts(ctx, guarded); err != nil {
+			return err
+		}
+		if err := b.detach(ctx, next, guarded); err != nil {
 			return err
 		}
 	}
-	return b.attach(ctx, own[0].ID, b.nb.ID)
+	if old == 0 {
+		return b.attach(ctx, next, b.nb.ID)
+	}
+	if err = b.detach(ctx, old, b.nb.ID); err == nil {
+		err = b.attach(ctx, next, b.nb.ID)
+	}
+	if err == nil {
+		return nil
+	}
+	if failure := b.attach(ctx, old, b.nb.ID); failure != nil {
+		// This wraps neither, so that it counts as passing and the next try comes soon.
+		return fmt.Errorf("NodeBalancer %d may have no firewall: attach %d: %s; put back %d: %s", b.nb.ID, next, err.Error(), old, failure.Error())
+	}
+	return err
 }
 
 func (b *balancer) updateFirewall(ctx context.Context, firewall linodego.Firewall) error {

@@ -57,6 +57,8 @@ type account struct {
 	mu sync.Mutex
 	// seen holds what the last Ensure of each Service left, if it succeeded.
 	seen map[model.Key]*balancer
+	// traces outlast a failed Ensure, and go when Delete succeeds.
+	traces map[model.Key]*trace
 }
 
 func open(config provider.Config) (provider.Provider, error) {
@@ -71,7 +73,7 @@ func open(config provider.Config) (provider.Provider, error) {
 	client := config.HTTPClient(nil)
 	a := &account{
 		clusterID: config.ClusterID, region: strings.ToLower(config.Credentials.Get(keyRegion)),
-		transport: &transport{next: client.Transport}, seen: map[model.Key]*balancer{},
+		transport: &transport{next: client.Transport}, seen: map[model.Key]*balancer{}, traces: map[model.Key]*trace{},
 	}
 	client.Transport = a.transport
 	if a.api, err = newClient(client, base, "v4", token); err != nil {
