@@ -197,10 +197,16 @@ func (j *job) delete(ctx context.Context, state session) error {
 	if err != nil || svc == nil {
 		return err
 	}
+	official := slices.Contains(svc.Finalizers, finalizerOfficial)
 	if slices.Contains(svc.Finalizers, model.FinalizerCloud) {
 		// With another account's credentials there would seem to be nothing to delete.
 		if err := j.checkAccount(state); err != nil {
 			return err
+		}
+		if official {
+			if official, err = j.takeOverFinalizer(ctx, state.provider, string(svc.UID)); err != nil {
+				return err
+			}
 		}
 		if err := state.provider.Delete(ctx, provider.Balancer{Service: j.key, UID: string(svc.UID), Annotations: svc.Annotations}); err != nil {
 			return err
@@ -210,10 +216,20 @@ func (j *job) delete(ctx context.Context, state session) error {
 			return err
 		}
 	}
-	if svc.DeletionTimestamp != nil && slices.Contains(svc.Finalizers, finalizerOfficial) {
+	if svc.DeletionTimestamp != nil && official {
 		return provider.Refuse(model.ReasonUnmanaged, "The Service is held by the finalizer %s, for a load balancer that berth never took over. Delete that in the cloud, then remove the finalizer with kubectl edit.", finalizerOfficial)
 	}
 	return nil
+}
+
+// takeOverFinalizer removes the official finalizer if the load balancer has berth's marks, as after
+// an Ensure that adopted it and then failed. It comes before Delete, after which nothing shows that.
+func (j *job) takeOverFinalizer(ctx context.Context, cloud provider.Provider, uid string) (stays bool, err error) {
+	owned, err := cloud.Owned(ctx)
+	if err != nil || !slices.ContainsFunc(owned, func(r provider.Resource) bool { return r.Service == j.key && !r.Preserved }) {
+		return true, err
+	}
+	return false, j.api.SetFinalizer(ctx, j.key, uid, finalizerOfficial, false)
 }
 
 func (j *job) checkAccount(state session) error {

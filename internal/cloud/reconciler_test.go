@@ -116,6 +116,22 @@ func TestLoadBalancers(t *testing.T) {
 		w.expect(50*time.Second, web, "", "")
 		w.expect(10*time.Second, web, "1,2,3", "")
 	})
+	inWorld(t, "the official finalizer goes with a load balancer that was half taken over", func(w world) {
+		adopted, unmarked := model.Key{Namespace: "default", Name: "adopted"}, model.Key{Namespace: "default", Name: "unmarked"}
+		w.account.Put(provider.Digest("test", adopted), &providertest.MemoryBalancer{Cluster: "test", Service: adopted})
+		for _, key := range []model.Key{adopted, unmarked} {
+			for _, name := range []string{model.FinalizerCloud, "service.kubernetes.io/load-balancer-cleanup"} {
+				if err := w.SetFinalizer(w.Context(), key, "", name, true); err != nil {
+					w.Fatal(err)
+				}
+			}
+			w.Want(key, nil)
+		}
+		w.expect(time.Minute, adopted, "", "")
+		if _, held := w.Report(unmarked); !held || len(w.account.Balancers()) > 0 {
+			w.Errorf("the Service that berth did not take over is held: %t; the account has %v", held, w.account.Balancers())
+		}
+	})
 	inWorld(t, "nothing is let go with another account's credentials", func(w world) {
 		web := w.Order("web", nil)
 		w.expect(soon, web, "1,2", "")
