@@ -38,7 +38,7 @@ func (u *uninstallation) readCloud(ctx context.Context) error {
 		if c.Cloud, err = u.Clouds.Named(settings.Cloud); err != nil {
 			return err
 		}
-		c.unreachable = u.listCloud(ctx, settings)
+		c.unreachable = u.listCloud(ctx, c, settings)
 	case slices.ContainsFunc(u.records.services.Items, hasCloudFinalizer):
 		c.Title, c.unreachable = "the cloud", fmt.Errorf("the ConfigMap %s/%s is missing, unreadable or names no cloud", model.Namespace, settingsName)
 	default:
@@ -70,8 +70,7 @@ func (u *uninstallation) readCloud(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (u *uninstallation) listCloud(ctx context.Context, settings Settings) error {
-	c := u.cloud
+func (u *uninstallation) listCloud(ctx context.Context, c *cloudRemoval, settings Settings) error {
 	stored, err := u.cluster.StoredCredentials(ctx)
 	if err != nil {
 		return err

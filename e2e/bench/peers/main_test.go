@@ -102,7 +102,7 @@ func (r *run) create(ctx context.Context, service *corev1.Service, addr netip.Ad
 // serve creates so many Services at once, and returns their addresses and how long it took until all answered.
 func (r *run) serve(t *testing.T, count int) ([]netip.Addr, time.Duration) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	defer cancel()
 	published := watchAddresses(ctx, t)
 	var creating errgroup.Group

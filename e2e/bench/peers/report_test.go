@@ -143,6 +143,9 @@ func (t table) chart() string {
 	var body strings.Builder
 	y := 30
 	for _, r := range []*row{powerCut, powerCutFrozen, powerCutMany, apiStops} {
+		if _, measured := t.load[r]; !measured {
+			continue
+		}
 		y += line + 8
 		fmt.Fprintf(&body, `<text x="12" y="%d" font-weight="bold">%s</text>`+"\n", y, r.name)
 		for _, tool := range columns {
