@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -153,6 +154,11 @@ func (r *run) settle(t *testing.T, addr netip.Addr) {
 	lab.Within(t, 3*lab.Patience, "the address to come home", func() error {
 		if holder := cluster.WaitHolder(t, addr); r.home != nil && holder != r.home {
 			return fmt.Errorf("it is on %s", holder.Name)
+		}
+		// The announcement may come a second after the move.
+		if entry := cluster.Client.Run(t, "ip", "neighbour", "show", addr.String()); r.home != nil && !strings.Contains(entry, r.home.NICs[0].MAC.String()) {
+			_, _ = cluster.Client.Fetch(addr, 80) // fills an empty cache
+			return fmt.Errorf("the client has %q", entry)
 		}
 		return nil
 	})
