@@ -8,15 +8,17 @@ import (
 
 // Link is a network interface of a node.
 type Link struct {
-	Name              string
-	MAC               string // empty on a link with no ARP
-	Up                bool
-	Wireless          bool
-	Addresses         []netip.Prefix // the node's own
-	Subnets           []netip.Prefix
-	Gateways          []netip.Addr
-	DefaultRoute      bool
-	StrictReversePath bool
+	Name      string
+	MAC       string // empty on a link with no ARP
+	Up        bool
+	Wireless  bool
+	Addresses []netip.Prefix // the node's own
+	// TemporaryAddresses lists those of Addresses that will not last.
+	TemporaryAddresses []netip.Addr
+	Subnets            []netip.Prefix
+	Gateways           []netip.Addr
+	DefaultRoute       bool
+	StrictReversePath  bool
 }
 
 // LinkFor picks the one link that would carry addr: among the named links, or

@@ -82,6 +82,17 @@ type Report struct {
 	// +optional
 	Advertised []string `json:"advertised,omitempty"`
 
+	// ForwardedPorts lists the Service ports that the agent passes on to node ports: those
+	// of this node's addresses, and those of the API server's address.
+	// +kubebuilder:validation:MaxItems=4096
+	// +optional
+	ForwardedPorts []ForwardedPort `json:"forwardedPorts,omitempty"`
+
+	// DeliveryFaults lists the traffic that this node cannot deliver to a pod, by cause.
+	// +kubebuilder:validation:MaxItems=64
+	// +optional
+	DeliveryFaults []DeliveryFault `json:"deliveryFaults,omitempty"`
+
 	// Problems lists what is wrong on the node.
 	// +kubebuilder:validation:MaxItems=64
 	// +optional
@@ -107,6 +118,9 @@ type Link struct {
 	// +optional
 	Addresses []string `json:"addresses,omitempty"`
 
+	// TemporaryAddresses lists those of Addresses that will not last: IPv6 privacy addresses, and deprecated ones.
+	// +optional
+	TemporaryAddresses []string `json:"temporaryAddresses,omitempty"`
 	// Subnets lists the prefixes that the node reaches on this link with no router.
 	// +optional
 	Subnets []string `json:"subnets,omitempty"`
@@ -139,7 +153,8 @@ type HostPort struct {
 
 // Proxy describes kube-proxy or its replacement.
 type Proxy struct {
-	// Mode is iptables, nftables or ipvs, or empty if unknown.
+	// Mode is kube-proxy's mode (iptables, nftables or ipvs), or what replaces kube-proxy
+	// (kube-router, cilium or calico-ebpf). It is empty if unknown.
 	// +optional
 	Mode string `json:"mode,omitempty"`
 	// Forwarding is true while the node can pass traffic to Services.
@@ -148,6 +163,39 @@ type Proxy struct {
 	// StrictARP is true if the node ignores ARP for addresses of its other links.
 	// +optional
 	StrictARP bool `json:"strictARP,omitempty"`
+}
+
+// ForwardedPort is a port that the agent passes on to a node port.
+type ForwardedPort struct {
+	// Address is the one that is published.
+	Address string `json:"address"`
+	// +kubebuilder:validation:Enum=TCP;UDP;SCTP
+	Protocol string `json:"protocol"`
+	Port     int32  `json:"port"`
+}
+
+// DeliveryFault is one cause for which a node cannot deliver some Services' traffic.
+type DeliveryFault struct {
+	// Reason is a stable name for the cause.
+	// +kubebuilder:validation:MaxLength=64
+	Reason string `json:"reason"`
+	// Message gives the cause and the fix.
+	// +kubebuilder:validation:MaxLength=1024
+	Message string `json:"message"`
+	// +kubebuilder:validation:Enum=IPv4;IPv6
+	Family string `json:"family"`
+	// Confirmed is true once the fault has lasted for so long that the other nodes have
+	// tested the same Services. The node then leaves them to any node that lists no fault for them.
+	// +optional
+	Confirmed bool `json:"confirmed,omitempty"`
+	// Addresses lists the pool addresses that suffer, singly or as first-last ranges.
+	// +kubebuilder:validation:MaxItems=16384
+	// +optional
+	Addresses []string `json:"addresses,omitempty"`
+	// Services lists the Services on node addresses that suffer, as NAMESPACE/NAME.
+	// +kubebuilder:validation:MaxItems=4096
+	// +optional
+	Services []string `json:"services,omitempty"`
 }
 
 // Answer says which machine answers for an address.
