@@ -13,7 +13,8 @@ func LinkToAPI(link model.Link) v1alpha1.Link {
 	return v1alpha1.Link{
 		Name: link.Name, MAC: link.MAC, Up: link.Up, Wireless: link.Wireless,
 		Addresses: texts(link.Addresses), Subnets: texts(link.Subnets), Gateways: texts(link.Gateways),
-		DefaultRoute: link.DefaultRoute, StrictReversePath: link.StrictReversePath,
+		TemporaryAddresses: texts(link.TemporaryAddresses),
+		DefaultRoute:       link.DefaultRoute, StrictReversePath: link.StrictReversePath,
 	}
 }
 
@@ -21,10 +22,11 @@ func LinkToAPI(link model.Link) v1alpha1.Link {
 func LinkFromAPI(link v1alpha1.Link) model.Link {
 	return model.Link{
 		Name: link.Name, MAC: link.MAC, Up: link.Up, Wireless: link.Wireless,
-		Addresses:    parsed(link.Addresses, netip.ParsePrefix),
-		Subnets:      parsed(link.Subnets, netip.ParsePrefix),
-		Gateways:     parsed(link.Gateways, netip.ParseAddr),
-		DefaultRoute: link.DefaultRoute, StrictReversePath: link.StrictReversePath,
+		Addresses:          parsed(link.Addresses, netip.ParsePrefix),
+		Subnets:            parsed(link.Subnets, netip.ParsePrefix),
+		Gateways:           parsed(link.Gateways, netip.ParseAddr),
+		TemporaryAddresses: parsed(link.TemporaryAddresses, netip.ParseAddr),
+		DefaultRoute:       link.DefaultRoute, StrictReversePath: link.StrictReversePath,
 	}
 }
 

@@ -70,6 +70,52 @@ spec:
                   type: string
                 maxItems: 16
                 type: array
+              deliveryFaults:
+                description: DeliveryFaults lists the traffic that this node cannot
+                  deliver to a pod, by cause.
+                items:
+                  description: DeliveryFault is one cause for which a node cannot
+                    deliver some Services' traffic.
+                  properties:
+                    addresses:
+                      description: Addresses lists the pool addresses that suffer,
+                        singly or as first-last ranges.
+                      items:
+                        type: string
+                      maxItems: 16384
+                      type: array
+                    confirmed:
+                      description: |-
+                        Confirmed is true once the fault has lasted for so long that the other nodes have
+                        tested the same Services. The node then leaves them to any node that lists no fault for them.
+                      type: boolean
+                    family:
+                      enum:
+                      - IPv4
+                      - IPv6
+                      type: string
+                    message:
+                      description: Message gives the cause and the fix.
+                      maxLength: 1024
+                      type: string
+                    reason:
+                      description: Reason is a stable name for the cause.
+                      maxLength: 64
+                      type: string
+                    services:
+                      description: Services lists the Services on node addresses that
+                        suffer, as NAMESPACE/NAME.
+                      items:
+                        type: string
+                      maxItems: 4096
+                      type: array
+                  required:
+                  - family
+                  - message
+                  - reason
+                  type: object
+                maxItems: 64
+                type: array
               foreign:
                 description: Foreign lists recorded addresses that are answered for
                   by a machine whose agent this node does not hear.
@@ -85,6 +131,33 @@ spec:
                   - mac
                   type: object
                 maxItems: 256
+                type: array
+              forwardedPorts:
+                description: |-
+                  ForwardedPorts lists the Service ports that the agent passes on to node ports: those
+                  of this node's addresses, and those of the API server's address.
+                items:
+                  description: ForwardedPort is a port that the agent passes on to
+                    a node port.
+                  properties:
+                    address:
+                      description: Address is the one that is published.
+                      type: string
+                    port:
+                      format: int32
+                      type: integer
+                    protocol:
+                      enum:
+                      - TCP
+                      - UDP
+                      - SCTP
+                      type: string
+                  required:
+                  - address
+                  - port
+                  - protocol
+                  type: object
+                maxItems: 4096
                 type: array
               held:
                 description: Held lists the addresses that this node answers for,
@@ -164,6 +237,12 @@ spec:
                       items:
                         type: string
                       type: array
+                    temporaryAddresses:
+                      description: 'TemporaryAddresses lists those of Addresses that
+                        will not last: IPv6 privacy addresses, and deprecated ones.'
+                      items:
+                        type: string
+                      type: array
                     up:
                       type: boolean
                     wireless:
@@ -207,7 +286,9 @@ spec:
                       to Services.
                     type: boolean
                   mode:
-                    description: Mode is iptables, nftables or ipvs, or empty if unknown.
+                    description: |-
+                      Mode is kube-proxy's mode (iptables, nftables or ipvs), or what replaces kube-proxy
+                      (kube-router, cilium or calico-ebpf). It is empty if unknown.
                     type: string
                   strictARP:
                     description: StrictARP is true if the node ignores ARP for addresses
