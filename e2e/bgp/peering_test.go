@@ -3,9 +3,13 @@
 package bgp
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
+	"os"
+	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -52,6 +56,10 @@ func TestMultihopFromALoopbackAddress(t *testing.T) {
 func TestUnnumbered(t *testing.T) {
 	mac := n1.AddNIC(t, lab.Second).MAC
 	linkLocal := netip.AddrFrom16([16]byte{0xfe, 0x80, 8: mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]})
+	// Hosts in an unnumbered fabric often have their loopback addresses on each uplink, and no other.
+	n1.Run(t, "ip", "address", "flush", "dev", "eth1", "scope", "global")
+	n1.Run(t, "ip", "address", "add", "192.0.2.252/32", "dev", "eth1")
+	n1.Run(t, "ip", "address", "add", "2001:db8:3::252/128", "dev", "eth1", "nodad")
 	eachDaemon(t, func(t *testing.T, daemon string) {
 		connect(t, daemon, newRouter(func(spec *v1alpha1.BGPRouterSpec) {
 			spec.Address, spec.Interface, spec.BFD, spec.NodeSelectors = "", "eth1", &v1alpha1.BFD{}, only(n1)
@@ -60,6 +68,61 @@ func TestUnnumbered(t *testing.T) {
 		serve(t, nil, n1)
 		n1.WaitMetric(t, 7781, `berth_bfd_session_up{router="tor"} 1`)
 	})
+}
+
+// A router keeps its established session, so berth would shut the CNI out by connecting while that is away.
+func TestACNIGetsItsSessionBack(t *testing.T) {
+	cluster.LogOnFailure(t)
+	const podRoute = "192.0.2.254/32"
+	object := newRouter(func(spec *v1alpha1.BGPRouterSpec) {
+		spec.NodeSelectors = only(n1)
+		spec.ConnectRetryTime = &metav1.Duration{Duration: time.Second}
+	})
+	router := rack.Start(t, cluster.Router, rack.FRR, object, []string{n1.IPv4.String()})
+	config := fmt.Sprintf(`router id %s; protocol device {}
+		protocol static { ipv4; route %s blackhole; }
+		protocol bgp {
+			local as %d; neighbor %s as %d; connect delay time 1; connect retry time 1; error wait time 1, 1;
+			ipv4 { import none; export all; };
+		}`, n1.IPv4, podRoute, nodeASN, cluster.Router.IPv4, routerASN)
+	if err := os.WriteFile(cluster.Path("cni.conf"), []byte(config), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	cni := n1.Start(t, "cni", "bird", "-f", "-c", cluster.Path("cni.conf"), "-s", cluster.Path("cni.ctl"))
+	waitSays(t, router, podRoute, n1.IPv4.String())
+	cluster.Create(t, object)
+	waitSessions(t, object, model.ReasonSessionDown, model.SessionTaken)
+
+	requireNoSession := func() {
+		t.Helper()
+		lab.Throughout(t, 3*time.Second, "berth's restraint", func() error {
+			if strings.Contains(router.Ask(t, "show bgp neighbors"), "BGP state = Established") {
+				return errors.New("the router has a session")
+			}
+			return nil
+		})
+	}
+
+	t.Log("The CNI stops.")
+	cni.Stop(t)
+	table.Wait(t, netip.MustParsePrefix(podRoute).Addr())
+	requireNoSession()
+
+	t.Log("The node reboots, and berth starts before the CNI.")
+	n1.PowerOff(t)
+	n1.PowerOn(t)
+	n1.WaitProxy(t)
+	n1.WaitAgent(t)
+	requireNoSession()
+	cni.Start(t)
+	table.Wait(t, netip.MustParsePrefix(podRoute).Addr(), n1)
+
+	t.Log("During berth migrate, the other program is not expected back.")
+	annotate := func(change string) { cluster.Client.Run(t, "kubectl", "annotate", "nodereport", n1.Name, change) }
+	annotate(model.AnnotationHandover + "=" + model.HandoverAnswered)
+	defer annotate(model.AnnotationHandover + "-")
+	cni.Stop(t)
+	waitSessions(t, object, model.ReasonEstablished, model.SessionEstablished)
 }
 
 func TestLayer2TogetherWithBGP(t *testing.T) {

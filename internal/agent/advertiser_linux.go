@@ -37,6 +37,10 @@ type advertiser struct {
 	// resuming is nil unless the last report still stands.
 	resuming *time.Timer
 	resumed  time.Time
+	// routersKnown is true once the routers have been read from the API.
+	routersKnown bool
+	// recalled is true once the last report has been searched for sessions of other programs.
+	recalled bool
 }
 
 func newAdvertiser(options Options, source *source) *advertiser {
@@ -56,7 +60,10 @@ func (a *advertiser) resume(saved routing) {
 // apply makes the sessions and routes match the cluster, and returns what to save.
 func (a *advertiser) apply(ctx context.Context, f facts, routed []candidate, proxy proxyState) routing {
 	all, known := a.source.followRouters(ctx)
+	a.recallTakenSessions()
+	a.speaker.SetHandover(f.cluster.Handover != "")
 	if known {
+		a.routersKnown = true
 		passwords := a.source.followPasswords(ctx, slices.ContainsFunc(all, func(r router) bool {
 			return r.Spec.PasswordKey != "" && selected(r.Spec.NodeSelectors, f.cluster.Node.Labels)
 		}))
@@ -70,6 +77,26 @@ func (a *advertiser) apply(ctx context.Context, f facts, routed []candidate, pro
 	a.speaker.SetNetwork(f.network)
 	a.configure()
 	return a.routing
+}
+
+// recallTakenSessions tells the speaker which sessions another program had before this agent started.
+// The NodeReport outlives a reboot, which the state directory does not.
+func (a *advertiser) recallTakenSessions() {
+	if a.recalled {
+		return
+	}
+	_, a.recalled = a.source.lastReport()
+	for _, session := range a.takenSessions() {
+		a.speaker.Reserve(session.Router, session.LocalAddress)
+	}
+}
+
+// takenSessions lists the sessions that belong to another program, according to the last report.
+func (a *advertiser) takenSessions() []v1alpha1.RouterSession {
+	last, _ := a.source.lastReport()
+	return slices.DeleteFunc(slices.Clone(last.Sessions), func(session v1alpha1.RouterSession) bool {
+		return session.State != string(model.SessionTaken)
+	})
 }
 
 // amend replaces the routes of some addresses. It reports false if one of them depends on what other nodes do, which takes apply.
@@ -146,6 +173,9 @@ func (a *advertiser) retire() {
 // addTo fills in a report's part on BGP. It returns false while the last report should stand and has not been read.
 func (a *advertiser) addTo(report *v1alpha1.Report) bool {
 	if len(a.routing.Routers) == 0 {
+		if !a.routersKnown {
+			report.Sessions = a.takenSessions()
+		}
 		return true
 	}
 	statuses, settled := a.speaker.Statuses(), true

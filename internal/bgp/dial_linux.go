@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"berth.dev/berth/internal/host"
 	"berth.dev/berth/internal/model"
 )
 
@@ -19,15 +18,6 @@ const (
 )
 
 var errNoMD5 = errors.New("the kernel refuses TCP-MD5")
-
-// checkFree fails if another program on the node has a session with the router. Connecting would end that one.
-func checkFree(p path, port uint16) error {
-	if !host.Connected(p.local, p.remote, port) {
-		return nil
-	}
-	return troubleOf(model.SessionTaken, "Another program on this node, such as Calico, Cilium or kube-router, has a BGP session with the router from the same address, and a router takes only one. "+
-		"Give berth a second address with sourceAddress, or let that program advertise a Pool with announce: [none].")
-}
 
 func dial(ctx context.Context, p path, port uint16, password Password, timeout time.Duration) (net.Conn, error) {
 	dialer := net.Dialer{Timeout: timeout, KeepAlive: -1, LocalAddr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(p.local, 0))}

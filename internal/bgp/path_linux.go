@@ -47,13 +47,18 @@ func ownAddress(network host.Network, pass func(addr netip.Addr, link string) bo
 		if !pass(addr, network.Own[addr]) {
 			continue
 		}
-		inSubnet := func(p netip.Prefix) bool { return p.Addr() == addr && !p.IsSingleIP() }
-		if slices.ContainsFunc(linkNamed(network, network.Own[addr]).Addresses, inSubnet) {
+		if hasSubnet(network, addr) {
 			return addr
 		}
 		found = cmp.Or(found, addr)
 	}
 	return found
+}
+
+// hasSubnet reports whether an address of the node is more than a /32 or /128.
+func hasSubnet(network host.Network, addr netip.Addr) bool {
+	link := linkNamed(network, network.Own[addr])
+	return slices.ContainsFunc(link.Addresses, func(p netip.Prefix) bool { return p.Addr() == addr && !p.IsSingleIP() })
 }
 
 func linkLocalIPv6(link host.Link) netip.Addr {
@@ -117,8 +122,14 @@ func (p path) hops(network host.Network) nextHops {
 		return addr
 	}
 	hops := nextHops{ipv4: beside(true), ipv6: beside(false)}
-	if p.local.Zone() != "" {
+	// A router cannot resolve a /32 or /128 that was copied to the link, but it can resolve the session's address.
+	unnumbered := p.local.Zone() != ""
+	hops.preferIPv6 = unnumbered || p.local.Is6() && !hasSubnet(network, hops.ipv4)
+	if unnumbered {
 		hops.linkLocal = p.local.WithZone("")
+		if !hasSubnet(network, hops.ipv6) {
+			hops.ipv6 = netip.Addr{}
+		}
 	}
 	return hops
 }

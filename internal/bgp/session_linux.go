@@ -38,11 +38,12 @@ type session struct {
 	status Status
 
 	// The rest belongs to run.
-	neighbour netip.Addr
-	bfdPath   path
-	closeBFD  func(absence time.Duration)
-	causeAt   time.Time
-	restarted bool
+	neighbour   netip.Addr
+	bfdPath     path
+	closeBFD    func(absence time.Duration)
+	causeAt     time.Time
+	restarted   bool
+	reservation reservation
 }
 
 func (s *session) run(ctx context.Context) {
@@ -75,7 +76,11 @@ func (s *session) attempt(ctx context.Context) (time.Duration, *trouble) {
 		s.update(func(status *Status) { status.LocalAddress = p.local.WithZone("").String() })
 	}
 	if err == nil {
-		err = checkFree(p, s.config.Port)
+		err = s.checkFree(ctx, p)
+	} else if s.reservation.active() {
+		// The state must stay SessionTaken: the next process learns of the reservation from it.
+		s.reservation = s.reservation.after(false, time.Now())
+		err = troubleOf(model.SessionTaken, "Another program on this node had the BGP session. %s", err)
 	}
 	if err != nil {
 		return 0, explain(err, false)

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"berth.dev/berth/internal/host"
@@ -27,6 +28,7 @@ type Speaker struct {
 	Options
 	table        *table
 	reconfigured chan struct{}
+	handover     atomic.Bool
 
 	mu       sync.Mutex
 	network  host.Network
@@ -34,11 +36,16 @@ type Speaker struct {
 	sessions map[string]*session
 	// elsewhere has the status of each router that has no session here.
 	elsewhere map[string]Status
+	// reserved has what Reserve was told of each router whose session has not started.
+	reserved map[string]reservation
 }
 
 // NewSpeaker returns a Speaker, which starts nothing until Run.
 func NewSpeaker(options Options) *Speaker {
-	return &Speaker{Options: options, table: newTable(), reconfigured: make(chan struct{}, 1), sessions: map[string]*session{}}
+	return &Speaker{
+		Options: options, table: newTable(), reconfigured: make(chan struct{}, 1),
+		sessions: map[string]*session{}, reserved: map[string]reservation{},
+	}
 }
 
 // Set replaces the routes that stand for an address, and reports whether they differ. It keeps the slice.
@@ -79,7 +86,7 @@ func (s *Speaker) Statuses() (statuses []Status) {
 		if running := s.sessions[config.Name]; running != nil {
 			status = running.status
 		} else if !known {
-			status = Status{State: model.SessionConnecting}
+			status = initialStatus(s.reserved[config.Name])
 		}
 		status.Router = config.Name
 		statuses = append(statuses, status)
@@ -141,6 +148,9 @@ func (s *Speaker) reconcile(ctx context.Context, wanted []Config, elsewhere map[
 			s.sessions[config.Name] = s.start(ctx, config)
 		}
 	}
+	for _, config := range wanted {
+		delete(s.reserved, config.Name)
+	}
 	s.elsewhere = elsewhere
 	s.mu.Unlock()
 	if !slices.Equal(before, s.Statuses()) {
@@ -157,12 +167,20 @@ func (s *Speaker) sessionWith(endpoint Endpoint) *session {
 	return nil
 }
 
+// initialStatus is that of a session before its first attempt.
+func initialStatus(r reservation) Status {
+	if r.active() {
+		return Status{State: model.SessionTaken, Message: sessionReserved().message, LocalAddress: r.localAddress}
+	}
+	return Status{State: model.SessionConnecting}
+}
+
 func (s *Speaker) start(ctx context.Context, config Config) *session {
 	ctx, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	started := &session{
 		speaker: s, config: config, log: s.Log.With("router", config.Name), stop: stop, restarted: true,
 		done: make(chan struct{}), moved: make(chan struct{}, 1), bfdLost: make(chan struct{}, 1),
-		status: Status{State: model.SessionConnecting},
+		reservation: s.reserved[config.Name], status: initialStatus(s.reserved[config.Name]),
 	}
 	if config.BFD != (BFD{}) {
 		started.status.BFD = model.BFDDown

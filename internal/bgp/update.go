@@ -32,7 +32,12 @@ const (
 )
 
 // nextHops are the node's addresses to which a router should send traffic. Any may be missing.
-type nextHops struct{ ipv4, ipv6, linkLocal netip.Addr }
+type nextHops struct {
+	ipv4, ipv6, linkLocal netip.Addr
+	// preferIPv6 is true if IPv4 routes should have the IPv6 next hop, where the router has agreed to that.
+	// See https://www.rfc-editor.org/rfc/rfc8950#section-4.
+	preferIPv6 bool
+}
 
 func (h nextHops) hasIPv6() bool { return h.ipv6.IsValid() || h.linkLocal.IsValid() }
 
@@ -140,7 +145,8 @@ func afiOf(prefix netip.Prefix) byte {
 // advertise takes prefixes of one family.
 func (e encoder) advertise(afi byte, a Attributes, prefixes []netip.Prefix) (messages []byte) {
 	var nextHop netip.Addr
-	if afi == afiIPv4 {
+	viaIPv6 := e.extendedNextHop && e.hops.preferIPv6
+	if afi == afiIPv4 && !viaIPv6 {
 		nextHop = e.hops.ipv4
 	}
 	attributes, hops := e.attributes(a, nextHop), e.hops.encodeIPv6()

@@ -146,7 +146,7 @@ func (m *Migration) awaitVIP(ctx context.Context) error {
 // endHandover first waits for kube-vip's bindings to go: berth would take one for the node's own address.
 func (m *Migration) endHandover(ctx context.Context) error {
 	if !m.Plan.onLink() {
-		return nil
+		return m.setHandover(ctx, false)
 	}
 	theirs := m.Plan.apiAddresses()
 	for _, addr := range m.Plan.kept() {

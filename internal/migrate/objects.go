@@ -183,7 +183,8 @@ func (m *Migration) takeInNewcomers(ctx context.Context) error {
 // setHandover tells the agents that another tool has, or no longer has, the same addresses.
 // Their reports are made ahead of them, so that they know it from the start.
 func (m *Migration) setHandover(ctx context.Context, on bool) error {
-	if !m.Plan.onLink() {
+	// Outside a handover, an agent leaves a BGP session that has ended to its last owner for some minutes.
+	if !m.Plan.onLink() && len(m.Plan.Routers) == 0 {
 		return nil
 	}
 	return m.retry(ctx, "tell the agents of the handover", func() error {
@@ -199,7 +200,7 @@ func (m *Migration) setHandover(ctx context.Context, on bool) error {
 func (m *Migration) markReport(ctx context.Context, node string, on bool) error {
 	// Only under kube-vip is an address on a link anything but the host's own.
 	how := model.HandoverAnswered
-	if len(m.Plan.Elections) > 0 {
+	if m.Plan.onLink() && len(m.Plan.Elections) > 0 {
 		how = model.HandoverBound
 	}
 	report := &v1alpha1.NodeReport{ObjectMeta: metav1.ObjectMeta{Name: node, Annotations: map[string]string{model.AnnotationHandover: how}}}
