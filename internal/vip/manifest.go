@@ -25,6 +25,8 @@ func StaticPod(s Settings, image string) ([]byte, error) {
 		SecurityContext: &corev1.SecurityContext{
 			RunAsUser: ptr.To[int64](0), ReadOnlyRootFilesystem: ptr.To(true), AllowPrivilegeEscalation: ptr.To(false),
 			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+			// SELinux keeps an ordinary container from the host's state directory and certificates.
+			SELinuxOptions: &corev1.SELinuxOptions{Type: "spc_t"},
 			Capabilities: &corev1.Capabilities{
 				Drop: []corev1.Capability{"ALL"}, Add: []corev1.Capability{"NET_ADMIN", "NET_RAW"},
 			},
