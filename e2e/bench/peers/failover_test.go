@@ -139,22 +139,31 @@ func waitLeft(t *testing.T, addr netip.Addr, n *lab.Node) {
 }
 
 func (r *run) restarts(t *testing.T, addr netip.Addr) {
+	// unanswered counts the ARP requests of one trial that got no reply. Each is a new client that cannot connect.
+	var unanswered int
 	restart := func(row *row, count int, restart func(holder *lab.Node)) {
 		for range count {
 			holder := cluster.WaitHolder(t, addr)
 			probe := cluster.Client.Probe(t, addr, 80)
+			unanswered = 0
 			restart(holder)
 			lull(300 * time.Millisecond)
 			cluster.APIServer.Thaw()
 			r.settle(t, addr)
-			results.addHarm(row, r.name, probe.Stop(t))
+			report := probe.Stop(t)
+			report.Failed += unanswered
+			results.addHarm(row, r.name, report)
 		}
 	}
-	// With the client's cache full, an address that nobody answers for would seem to work.
 	again := func(n *lab.Node, end func(*lab.Process, lab.T)) {
 		end(r.daemons[n], t)
-		cluster.Client.FlushNeighbours(t)
-		time.Sleep(300 * time.Millisecond) // a pod takes at least this to start
+		back := time.Now().Add(300 * time.Millisecond) // a pod takes at least this to start
+		// With the client's cache full, an address that nobody answers for would seem to work.
+		// Flushing that cache would itself fail connects, so ask on the side.
+		if len(cluster.Client.AnsweringMACs(t, addr)) == 0 {
+			unanswered++
+		}
+		time.Sleep(time.Until(back))
 		r.daemons[n].Start(t)
 	}
 	count := r.failoverTrials()
