@@ -36,7 +36,21 @@ const (
 	// k3sShared must be the same on every server.
 	k3sShared = `cluster-cidr service-cidr cluster-dns cluster-domain https-listen-port disable-cloud-controller disable-helm-controller
 		disable-network-policy secrets-encryption embedded-registry flannel-backend flannel-ipv6-masq flannel-external-ip egress-selector-mode`
+	// k3sAgentFlags are those of the lists above that k3s agent has. See https://docs.k3s.io/cli/agent.
+	k3sAgentFlags = `config debug v vmodule log alsologtostderr token token-file cluster-secret server data-dir
+		node-name with-node-id node-label node-taint node-ip node-external-ip node-internal-dns node-external-dns
+		image-credential-provider-bin-dir image-credential-provider-config selinux protect-kernel-defaults
+		container-runtime-endpoint default-runtime image-service-endpoint pause-image snapshotter private-registry
+		disable-default-registry-endpoint nonroot-devices airgap-extra-registry bind-address resolv-conf
+		flannel-iface flannel-conf flannel-cni-conf no-flannel kubelet-arg kube-proxy-arg vpn-auth vpn-auth-file
+		lb-server-port disable-apiserver-lb enable-pprof rootless prefer-bundled-bin docker`
 )
+
+func isK3sFlag(name string) bool { return among(k3sSwitches+" "+k3sLists+" "+k3sValues, name) }
+
+// IsK3sServerFlag reports whether only k3s server has a flag. A server skips a key of config.yaml that it
+// does not know, but an agent exits: see https://github.com/k3s-io/k3s/issues/6565.
+func IsK3sServerFlag(name string) bool { return isK3sFlag(name) && !among(k3sAgentFlags, name) }
 
 func among(list, name string) bool { return slices.Contains(strings.Fields(list), name) }
 
@@ -184,8 +198,15 @@ func (s *Spec) translateK3s(h *Host) {
 			s.Problem("berth cannot build a cluster with K3s's --%s: leave it out, or build the cluster another way and run berth install", name)
 		case name == "cloud-provider":
 			s.Problem("K3s has no flag --cloud-provider: leave it out, and give berth --cloud NAME")
-		case !among(k3sSwitches+" "+k3sLists+" "+k3sValues, name):
-			s.Warn("berth does not know K3s's --%s, and passes it on. K3s skips what it does not know either, so check the spelling.", name)
+		case h.Role == Agent && IsK3sServerFlag(name) && name != "tls-san": // berth gives those names to the servers
+			s.Problem("K3s's --%s is for servers only, and an agent exits when given it: "+
+				"move it from the agents' settings to the servers'", name)
+		case h.Role == Agent && !isK3sFlag(name):
+			s.Warn("berth does not know K3s's --%s, and passes it on. "+
+				"An agent exits on a flag that it does not know, so check the spelling.", name)
+		case !isK3sFlag(name):
+			s.Warn("berth does not know K3s's --%s, and passes it on. "+
+				"A server skips a flag that it does not know, so check the spelling.", name)
 		}
 	}
 	if _, set := h.Env["KUBELET_EXTRA_ARGS"]; set {

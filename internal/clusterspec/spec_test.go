@@ -55,6 +55,8 @@ func TestWhatCannotWorkStopsTheRun(t *testing.T) {
 	for _, c := range []struct{ hosts, vars, want string }{
 		{k3sHosts, `extra_server_args: --cloud-provider=external`, "K3s has no flag --cloud-provider"},
 		{k3sHosts, `extra_agent_args: --kubelet-arg provider-id=linode://$123`, "it is not one"},
+		{k3sHosts, `extra_agent_args: --disable traefik`, "--disable is for servers only"},
+		{k3sHosts, `agent_config_yaml: "secrets-encryption: false"`, "--secrets-encryption is for servers only"},
 		{k3sHosts, `extra_service_envs: [KUBELET_EXTRA_ARGS=x]`, "never reads KUBELET_EXTRA_ARGS"},
 		{k3sHosts, `apiserver_endpoint: 192.0.2.85, metal_lb_ip_range: 192.0.2.80/28`, "overlap"},
 		{k3sHosts, `apiserver_endpoint: 192.0.2.300`, "neither an IP address nor a host name"},
@@ -72,6 +74,13 @@ func TestWhatCannotWorkStopsTheRun(t *testing.T) {
 		if got := fromInventory(t, c.hosts, c.vars).Problems; len(got) != 1 || !strings.Contains(got[0], c.want) {
 			t.Errorf("%s: got %q, want %q", c.vars, got, c.want)
 		}
+	}
+}
+
+func TestAnUnknownK3sFlagIsSaidToStopAnAgent(t *testing.T) {
+	s := fromInventory(t, k3sHosts, `extra_agent_args: --node-lable a=b --tls-san api.example.com --selinux`)
+	if len(s.Problems) > 0 || !strings.Contains(strings.Join(s.Warnings, " "), "An agent exits") {
+		t.Errorf("got the problems %q and the warnings %q", s.Problems, s.Warnings)
 	}
 }
 
