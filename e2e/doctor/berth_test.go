@@ -67,7 +67,6 @@ func reported(id, says string, fault func(*v1alpha1.Report)) testCase {
 var berthCases = []testCase{
 	reported("address-unheld", "Bring the link up", func(r *v1alpha1.Report) { r.Held, r.Links[0].Up = nil, false }),
 	reported("proxy-down", "berth's agent on n1", func(r *v1alpha1.Report) { r.Held, r.Proxy.Forwarding = nil, false }),
-	reported("ipvs-strict-arp", "Set ipvs.strictARP", func(r *v1alpha1.Report) { r.Proxy.Mode = "ipvs" }),
 	reported("node-problem", "Give it NET_ADMIN", func(r *v1alpha1.Report) {
 		r.Problems = []v1alpha1.Problem{{Reason: "CannotBind", Message: "The agent cannot change addresses. Give it NET_ADMIN."}}
 	}),

@@ -128,6 +128,20 @@ var peerCases = []testCase{
 		w.finds("ipvs-strict-arp").fix()
 		w.healthy()
 	}},
+	{"berth needs no strict ARP", func(w *world) {
+		w.node(1)
+		w.web("")
+		w.berth()
+		w.configMap(system, "kube-proxy", "config.conf", "mode: ipvs\nipvs:\n  strictARP: false\n")
+		w.healthy()
+	}},
+	{"kube-router-ip-range", func(w *world) {
+		w.node(1)
+		w.web("")
+		w.berth()
+		w.program(system, "kube-router", container("kube-router", "lab.test/kube-router:v2.9.0", "--run-router=true"))
+		w.finds("kube-router-ip-range").says("has no --loadbalancer-ip-range", "proxy kube-router")
+	}},
 	{"reverse-path filtering, from a node's files", func(w *world) {
 		w.node(1)
 		w.workingMetalLB("198.18.1.0/28")

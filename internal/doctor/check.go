@@ -52,6 +52,7 @@ func Catalog() []Check {
 		flagChecks,
 		providerIDChecks,
 		controllerChecks,
+		dataPlaneChecks,
 		nodeChecks,
 		cloudEventChecks,
 		cloudChecks(),

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"berth.dev/berth/internal/clusterspec"
 	"berth.dev/berth/internal/doctor/setting"
 	"berth.dev/berth/internal/phrase"
 	"berth.dev/berth/internal/survey"
@@ -18,7 +19,7 @@ var flagChecks = []Check{{
 	Hides:   []string{"controller-down", "no-controller", "endpoints-missing", "api-unreachable"}, Find: findInTree,
 }, {
 	ID: "flag-mistyped", Stage: StageSetup, Title: "A flag is mistyped",
-	Explain: "A flag or value is a slip away from one that load balancing depends on, or is a kubelet's flag given straight to K3s. On a command line that is fatal. In K3s's and RKE2's configuration files it is skipped with one line in the log.",
+	Explain: "A flag or value is a slip away from one that load balancing depends on, or is a kubelet's flag given straight to K3s. On a command line that is fatal. So it is in a K3s agent's configuration file. A K3s server and RKE2 skip such a key, with one line in the log.",
 	Remedy:  "Correct it where it is set, and restart the program.",
 	Hides:   []string{"controller-down", "api-unreachable"}, Find: findMistyped,
 }, {
@@ -26,6 +27,12 @@ var flagChecks = []Check{{
 	Explain: "The flag is from an older guide or release, such as K3s's --no-deploy or the API server's --cloud-provider. On a command line it keeps the program from starting.",
 	Remedy:  "Use the flag that took its place, or remove it.",
 	Hides:   []string{"api-unreachable"}, Find: findRemoved,
+}, {
+	ID: "server-flag-on-agent", Stage: StageSetup, Title: "A K3s agent is given a flag that only servers have",
+	Explain: "A K3s agent exits on a flag that it does not know, in its configuration file too. " +
+		"This happens when a server's config.yaml is copied to an agent. Needs --host.",
+	Remedy: "Remove the flag from the agent, and restart it.",
+	Find:   findServerFlagsOnAgent,
 }, {
 	ID: "kubelet-args-unread", Stage: StageSetup, Title: "Nothing reads KUBELET_EXTRA_ARGS where it is set",
 	Explain: "Only the kubelet unit of kubeadm's packages passes this variable on, and only from the files that the unit names. K3s, RKE2, Kubespray, k0s and MicroK8s never read it. Needs --host.",
@@ -168,6 +175,19 @@ func findRemoved(c *Cluster) []Finding {
 			fault.fix = c.replaceStep(s, s.Typed, removed.successor)
 		}
 		return fault
+	})
+}
+
+func findServerFlagsOnAgent(c *Cluster) []Finding {
+	if c.Host == nil || !c.Host.Agent {
+		return nil
+	}
+	return c.flagFindings(c.Host.Settings, func(s setting.Setting) flagFault {
+		if s.Program != setting.K3s || !clusterspec.IsK3sServerFlag(s.Name) {
+			return flagFault{}
+		}
+		summary := fmt.Sprintf("A K3s agent has no flag --%s, and exits when given it", s.Name)
+		return flagFault{summary, c.removeStep(s)}
 	})
 }
 

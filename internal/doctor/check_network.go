@@ -34,9 +34,10 @@ var networkChecks = []Check{{
 	Reasons: []model.Reason{model.ReasonNoNodeOnSubnet}, Needs: []string{SourceNodes}, Find: findOffSubnet,
 }, {
 	ID: "ipvs-strict-arp", Stage: StageHolder, Title: "kube-proxy runs IPVS without strict ARP",
-	Explain: "IPVS binds every Service's address on every node. Without strict ARP they all answer for it, so traffic goes to any of them and failover is unreliable.",
-	Remedy:  "Set ipvs.strictARP to true in kube-proxy's configuration, and restart it.",
-	Reasons: []model.Reason{model.ReasonStrictARPOff}, Find: findLaxARP,
+	Explain: "IPVS binds every Service's address on every node. Without strict ARP they all answer for it, " +
+		"so traffic goes to any of them and failover is unreliable. MetalLB and kube-vip need the setting. berth does not.",
+	Remedy: "Set ipvs.strictARP to true in kube-proxy's configuration, and restart it.",
+	Find:   findLaxARP,
 }, {
 	ID: "reverse-path-filter", Stage: StageNodes, Title: "Reverse-path filtering drops clients from other subnets",
 	Explain: "The address is on one link, the node's default route is on another, and rp_filter is 1. The kernel drops a packet that arrives on a link by which it would not reply. Doctor learns this from berth's agents, or with --host.",
@@ -44,9 +45,10 @@ var networkChecks = []Check{{
 	Hides:   []string{"no-answer"}, Reasons: []model.Reason{model.ReasonAsymmetricRoute}, Find: findReversePath,
 }, {
 	ID: "vip-on-node", Stage: StageNodes, Title: "A node reports a floating address as its own",
-	Explain: "A kubelet with no --node-ip picks among its link's addresses, and has picked the API server's or a Service's. Logs, exec and pod routes to that node break when the address moves.",
-	Remedy:  "Give the kubelet the node's fixed address with --node-ip.",
-	Reasons: []model.Reason{model.ReasonAddressOnNode}, Needs: []string{SourceNodes}, Find: findVIPOnNode,
+	Explain: "A kubelet with no --node-ip picks among its link's addresses, and has picked the one that kube-vip binds " +
+		"for the API server. Logs, exec and pod routes to that node break when the address moves.",
+	Remedy: "Give the kubelet the node's fixed address with --node-ip.",
+	Needs:  []string{SourceNodes}, Find: findVIPOnNode,
 }}
 
 // layer2 lists a Service's addresses that are announced by ARP or NDP.
@@ -217,7 +219,11 @@ func findLaxARP(c *Cluster) []Finding {
 	if f.Fix == nil {
 		return nil
 	}
-	if f.Services = keys(c.services(func(s *Service) bool { return slices.ContainsFunc(c.layer2(s), netip.Addr.Is4) })); len(f.Services) == 0 {
+	// berth's agents keep the other nodes from answering, whatever the setting.
+	f.Services = keys(c.services(func(s *Service) bool {
+		return !s.servedBy(byBerth) && slices.ContainsFunc(c.layer2(s), netip.Addr.Is4)
+	}))
+	if len(f.Services) == 0 {
 		return nil
 	}
 	return []Finding{f}
@@ -248,22 +254,17 @@ func findReversePath(c *Cluster) []Finding {
 }
 
 func findVIPOnNode(c *Cluster) (findings []Finding) {
-	floating := map[netip.Addr]string{}
+	floating := map[netip.Addr]bool{}
 	for _, p := range c.running(roleKubeVIP) {
 		if addr, err := ipam.ParseAddr(cmp.Or(p.Env("address"), p.Env("vip_address"))); err == nil && p.EnvOn("cp_enable") {
-			floating[addr] = "kube-vip"
-		}
-	}
-	for _, report := range c.Berth.Snapshot.Reports {
-		for _, addr := range report.APIAddresses {
-			floating[addr] = "berth vip"
+			floating[addr] = true
 		}
 	}
 	for _, addr := range slices.SortedFunc(maps.Keys(floating), netip.Addr.Compare) {
 		// An external address is the operator's own choice; only the internal one is the kubelet's guess.
 		for _, node := range filter(c.nodes, func(n *model.Node) bool { return slices.Contains(n.Internal, addr) }) {
 			findings = append(findings, Finding{
-				Severity: Warning, Evidence: []string{fmt.Sprintf("Node %s reports %s, which %s moves among the control planes.", node.Name, addr, floating[addr])},
+				Severity: Warning, Evidence: []string{fmt.Sprintf("Node %s reports %s, which kube-vip moves among the control planes.", node.Name, addr)},
 				Fix: []Step{c.nodeIPStep(node.Name)},
 			})
 		}

@@ -39,8 +39,10 @@ type Cluster struct {
 	Settings []setting.Setting
 
 	programs []program
-	rivals   []survey.Rival
-	nodes    []*model.Node
+	// kubeRouter is nil unless it is the service proxy.
+	kubeRouter *kubeRouter
+	rivals     []survey.Rival
+	nodes      []*model.Node
 	// nodeAt names the Node that reports each address. links has each node's links, where known.
 	nodeAt map[netip.Addr]string
 	links  map[string][]model.Link
@@ -54,6 +56,7 @@ func newCluster(f *Facts) *Cluster {
 		c.Distribution = cmp.Or(c.Distribution, f.Host.Distribution)
 	}
 	c.Settings = setting.All(f.Survey, f.Host)
+	c.kubeRouter = c.findKubeRouter()
 	c.indexNodes()
 	c.findControllers()
 	c.LoadBalancers = c.buildServices()

@@ -128,6 +128,8 @@ func (c *Cluster) proxyHop() Hop {
 	switch {
 	case slices.Contains([]string{"true", "strict"}, c.Survey.Cilium["kube-proxy-replacement"]):
 		return known(StageProxy, "Cilium")
+	case c.kubeRouter != nil:
+		return known(StageProxy, "kube-router")
 	case len(c.proxyPods()) > 0 || len(c.Berth.Snapshot.Reports) > 0 || c.rancher():
 		return known(StageProxy, "kube-proxy")
 	default:

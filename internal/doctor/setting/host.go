@@ -27,6 +27,8 @@ type Host struct {
 	Version string
 	// Unit runs the kubelet. ConfigFile is K3s's or RKE2's.
 	Unit, ConfigFile string
+	// Agent is true if the unit runs K3s or RKE2 as an agent.
+	Agent bool
 	// Settings lists the flags that count, weakest first.
 	Settings []Setting
 	// ExtraArgs lists each assignment to KUBELET_EXTRA_ARGS. ExtraArgsFile is where one would count, if anywhere.
@@ -143,6 +145,7 @@ func (r *reader) rename(name string) {
 // readRancher reads the configuration file, then its drop-ins, then the command line.
 func (r *reader) readRancher(u unit, command []word) {
 	program := string(r.Distribution)
+	r.Agent = len(command) > 1 && command[1].text == "agent"
 	flags := parseFlags(program, command)
 	r.ConfigFile = cmp.Or(u.lookup(strings.ToUpper(program)+"_CONFIG_FILE").value, lastValue(flags, "config", "c"), "/etc/rancher/"+strings.ToLower(program)+"/config.yaml")
 	var keys []string
