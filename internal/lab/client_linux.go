@@ -23,6 +23,9 @@ type Answer = web.Answer
 
 // Dial connects from the host to an IP address and port.
 func (h *Host) Dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
+	if h.inGuest {
+		return h.cluster.guest.dial(ctx, h.Name, network, address)
+	}
 	dial := func() error {
 		conn, err = new(net.Dialer).DialContext(ctx, network, address)
 		return err
@@ -37,7 +40,10 @@ func (h *Host) Dial(ctx context.Context, network, address string) (conn net.Conn
 
 // Get fetches a URL from the host, on a new connection. Any status but 200 is an error.
 func (h *Host) Get(url string) (string, error) {
-	client := http.Client{Timeout: requestTimeout, Transport: &http.Transport{DialContext: h.Dial, DisableKeepAlives: true}}
+	client := http.Client{
+		Timeout:   h.cluster.stretch(requestTimeout),
+		Transport: &http.Transport{DialContext: h.Dial, DisableKeepAlives: true},
+	}
 	response, err := client.Get(url)
 	if err != nil {
 		return "", err

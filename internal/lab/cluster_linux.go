@@ -60,6 +60,8 @@ type Cluster struct {
 	// Client is where the test itself runs. Control runs the control plane, and is not a node.
 	Client, Router, Control *Host
 	Nodes                   []*Node
+	// GuestClient is a second client, inside the guest of StartGuest. Its kernel has VLANs and SCTP.
+	GuestClient *Host
 
 	// Etcd and APIServer can be frozen, stopped and started like any process.
 	Etcd, APIServer *Process
@@ -73,6 +75,7 @@ type Cluster struct {
 	options Options
 	dir     string
 	ca      *keyPair
+	guest   *guest
 	hosts   []*Host
 	pods    atomic.Int64
 
@@ -84,8 +87,7 @@ type Cluster struct {
 func Start(t T, options Options) *Cluster {
 	t.Helper()
 	c := newCluster(t, Light, options)
-	// With no kubelets, these would find every node dead, and keep it tainted.
-	c.startControlPlane(t, "*,-node-lifecycle-controller", "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount")
+	c.startLightControlPlane(t)
 	if options.RunPods {
 		c.startScheduler(t)
 	}
@@ -94,6 +96,12 @@ func Start(t T, options Options) *Cluster {
 	}
 	c.waitReady(t)
 	return c
+}
+
+func (c *Cluster) startLightControlPlane(t T) {
+	// With no kubelets, these would find every node dead, and keep it tainted.
+	c.startControlPlane(t, "*,-node-lifecycle-controller",
+		"--disable-admission-plugins=TaintNodesByCondition,ServiceAccount")
 }
 
 func newCluster(t T, tier Tier, options Options) *Cluster {

@@ -28,6 +28,8 @@ const (
 	Full = setup.Full
 	// Kubeadm has blank machines with sshd, ready for kubeadm.
 	Kubeadm = setup.Kubeadm
+	// Guest is Light with its nodes in an emulated guest, on Debian's kernel.
+	Guest = setup.Guest
 )
 
 // Berth is the path, inside the lab, of the binary under test.
@@ -43,6 +45,8 @@ const (
 	envRepository = "BERTH_LAB_REPOSITORY"
 	// envPrepared marks the process that sudo starts.
 	envPrepared = "BERTH_LAB_PREPARED"
+	// envGuestDir passes on where the guest's disk is.
+	envGuestDir = "BERTH_LAB_GUEST_DIR"
 )
 
 // Main is a TestMain: it enters the lab, calls prepare (which may be nil), runs the tests and exits.
@@ -94,6 +98,9 @@ func launch(tier Tier) (int, error) {
 	if err := os.MkdirAll(logDirIn(found.Repository), 0o755); err != nil {
 		return 0, err
 	}
+	if err := os.Setenv(envGuestDir, found.GuestDir); err != nil {
+		return 0, err
+	}
 	if found.NeedsRoot != "" {
 		return sudo(found)
 	}
@@ -139,7 +146,7 @@ func launchIn(tier Tier, found setup.Found) (int, error) {
 	cmd.Args[0] = os.Args[0]
 	cmd.Env = append(os.Environ(), envRepository+"="+found.Repository, "PATH="+binDir+":"+found.Path, "NO_PROXY=*", "no_proxy=*")
 	cmd.SysProcAttr = setup.Namespaces()
-	if tier == Light {
+	if tier == Light || tier == Guest {
 		return supervise(cmd)
 	}
 	// A lab that was killed leaves its empty cgroups to the next one.

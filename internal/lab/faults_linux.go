@@ -13,12 +13,23 @@ import (
 // Unplug pulls the cable: the host sees the carrier go, and no other host sees anything.
 func (n *NIC) Unplug(t T) (replug func()) {
 	t.Helper()
-	must(t, switchName.onLink(n.port(), netlink.LinkSetDown), "unplug "+n.port())
+	must(t, n.setCarrier(false), "unplug "+n.port())
 	return undoAtEnd(t, func() {
 		if !n.host.off.Load() {
-			must(t, switchName.onLink(n.port(), netlink.LinkSetUp), "replug "+n.port())
+			must(t, n.setCarrier(true), "replug "+n.port())
 		}
 	})
+}
+
+func (n *NIC) setCarrier(up bool) error {
+	switch {
+	case n.host.inGuest:
+		return n.host.cluster.guest.setCarrier(n.port(), up)
+	case up:
+		return switchName.onLink(n.port(), netlink.LinkSetUp)
+	default:
+		return switchName.onLink(n.port(), netlink.LinkSetDown)
+	}
 }
 
 // Unplug pulls the cable of eth0.

@@ -23,6 +23,7 @@ type Host struct {
 
 	cluster   *Cluster
 	number    int
+	inGuest   bool
 	off       atomic.Bool
 	processes []*Process
 	// A node has more to set up and tear down than its links and processes.
@@ -123,6 +124,7 @@ func (h *Host) halt(t T) time.Time {
 // Its processes, addresses and rules are lost.
 func (h *Host) PowerOff(t T) time.Time {
 	t.Helper()
+	h.needNative(t, "cut the power")
 	t.Cleanup(func() { h.PowerOn(t) })
 	return h.halt(t)
 }
@@ -146,7 +148,12 @@ func (h *Host) PowerOn(t T) {
 }
 
 // Do runs fn in the host's network namespace. Sockets that it opens stay there; goroutines that it starts do not.
-func (h *Host) Do(fn func() error) error { return h.ns().do(fn) }
+func (h *Host) Do(fn func() error) error {
+	if h.inGuest {
+		return fmt.Errorf("%s is in the guest, whose namespaces the lab cannot enter", h.Name)
+	}
+	return h.ns().do(fn)
+}
 
 // Command prepares a program to run on the host. The programs berth and kubectl are in its PATH,
 // and KUBECONFIG is the administrator's.
@@ -199,6 +206,10 @@ func output(cmd *exec.Cmd) (string, error) {
 // Sysctl sets a key under net, such as "ipv4/conf/all/arp_ignore", until t ends.
 func (h *Host) Sysctl(t T, key, value string) {
 	t.Helper()
+	if h.inGuest {
+		h.sysctlInGuest(t, key, value)
+		return
+	}
 	must(t, h.Do(func() error {
 		old, err := os.ReadFile("/proc/sys/net/" + key)
 		if err != nil {

@@ -72,7 +72,7 @@ func (h *Host) AnsweringMACs(t T, addr netip.Addr) []net.HardwareAddr {
 		return err
 	}), "open a packet socket on "+h.Name)
 	defer conn.Close()
-	macs, err := q.ask(conn)
+	macs, err := q.ask(conn, h.cluster.stretch(answerWindow))
 	must(t, err, "ask for "+addr.String())
 	return macs
 }
@@ -85,12 +85,12 @@ type question struct {
 	isAnswer  func(payload []byte) bool
 }
 
-func (q question) ask(conn *packet.Conn) ([]net.HardwareAddr, error) {
+func (q question) ask(conn *packet.Conn, window time.Duration) ([]net.HardwareAddr, error) {
 	if _, err := conn.WriteTo(q.payload, &packet.Addr{HardwareAddr: q.to}); err != nil {
 		return nil, err
 	}
 	// Sleeping first means that a starved reader still finds every answer queued.
-	time.Sleep(answerWindow)
+	time.Sleep(window)
 	var macs []net.HardwareAddr
 	raw, err := conn.SyscallConn()
 	if err != nil {

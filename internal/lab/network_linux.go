@@ -72,6 +72,7 @@ func (n *NIC) disconnect() error { return switchName.onLink(n.port(), netlink.Li
 // AddNIC plugs the host into a network by its next link (eth1, eth2, ...), with the given addresses or none.
 func (h *Host) AddNIC(t T, network Network, addresses ...netip.Prefix) *NIC {
 	t.Helper()
+	h.needNative(t, "add a NIC")
 	nic := h.newNIC(network, addresses)
 	must(t, nic.connect(), "plug in "+nic.port())
 	t.Cleanup(func() {

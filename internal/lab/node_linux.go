@@ -21,7 +21,7 @@ const podBridge = "cni0"
 
 // NodeOptions describe a node.
 type NodeOptions struct {
-	// ProxyMode is "iptables" (the default) or "nftables".
+	// ProxyMode is "iptables" (the default), "nftables" or, in the guest, "ipvs".
 	ProxyMode string
 	// ProxyFlags are added to kube-proxy's, as in "--iptables-min-sync-period=0".
 	ProxyFlags []string
@@ -61,6 +61,8 @@ func (c *Cluster) AddNode(t T, options NodeOptions) *Node {
 		n.waitKubelet(t, options)
 	case Kubeadm:
 		t.Fatalf("give StartMachines the number of machines, and join them with KubeadmJoin")
+	case Guest:
+		t.Fatalf("give StartGuest the number of nodes: a running guest gets no more NICs")
 	}
 	if n.Proxy != nil {
 		n.WaitProxy(t)
@@ -246,7 +248,7 @@ func (n *Node) WaitProxy(t T) {
 		if err := n.healthy("http://127.0.0.1:10256/healthz"); err != nil {
 			return err
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), requestTimeout/4)
+		ctx, cancel := context.WithTimeout(context.Background(), n.cluster.stretch(requestTimeout/4))
 		defer cancel()
 		conn, err := n.Dial(ctx, "tcp", apiServiceAddress+":443")
 		if err != nil {

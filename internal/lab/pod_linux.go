@@ -119,6 +119,10 @@ func (p *Pod) port() string { return "veth" + string(p.ns) }
 
 func (p *Pod) boot(t T) {
 	t.Helper()
+	if p.Node.inGuest {
+		p.bootInGuest(t)
+		return
+	}
 	network, node := p.Node.podNetwork(), p.Node.ns()
 	must(t, p.ns.create(), "create the namespace of pod "+p.Name)
 	must(t, node.cable(podBridge, p.port(), p.ns, "eth0", nil), "connect pod "+p.Name)
@@ -135,12 +139,17 @@ func (p *Pod) halt(t T) {
 	}
 	p.stop()
 	p.stop = nil
+	if p.Node.inGuest {
+		p.removeFromGuest(t)
+		return
+	}
 	must(t, errors.Join(p.Node.ns().onLink(p.port(), netlink.LinkDel), p.ns.remove()), "remove pod "+p.Name)
 }
 
 // Listen plays a host daemon on a TCP and UDP port, until t ends. It answers as a pod called "host".
 func (h *Host) Listen(t T, port int) (stop func()) {
 	t.Helper()
+	h.needNative(t, "listen")
 	return undoAtEnd(t, h.ns().serve(t, "host", h.Name, port))
 }
 

@@ -57,7 +57,11 @@ func (p *Process) Start(t T) {
 	defer log.Close()
 	fmt.Fprintf(log, "%s%s\n", startMark, time.Now().Format(time.StampMilli))
 
-	cmd, exited := p.host.command(append(p.host.ns().enter(), p.Argv...)), make(chan struct{})
+	enter := p.host.ns().enter
+	if p.host.inGuest {
+		enter = p.host.enter
+	}
+	cmd, exited := p.host.command(append(enter(), p.Argv...)), make(chan struct{})
 	cmd.Env = append(cmd.Env, p.Env...)
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -132,6 +136,7 @@ func (p *Process) Restart(t T) {
 // Freeze stops the process and its children with SIGSTOP, until Thaw or the end of t.
 func (p *Process) Freeze(t T) {
 	t.Helper()
+	p.host.needNative(t, "freeze a process")
 	must(t, syscall.Kill(-p.PID(), syscall.SIGSTOP), "freeze "+p.Name)
 	t.Cleanup(p.Thaw)
 }

@@ -26,7 +26,7 @@ const (
 
 func kubernetesPrograms(tier Tier) []string {
 	programs := []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy", "kubectl"}
-	if tier != Light {
+	if tier.includes(Full) {
 		programs = append(programs, "kubelet", "kubeadm")
 	}
 	return programs

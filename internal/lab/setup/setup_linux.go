@@ -17,12 +17,21 @@ import (
 // Tier says how much of a cluster is real.
 type Tier int
 
-// The tiers. Each needs all that the one before it needs.
+// The tiers.
 const (
 	Light Tier = iota
 	Full
 	Kubeadm
+	Guest
 )
+
+// includes reports whether the tier needs all that another needs.
+func (t Tier) includes(other Tier) bool {
+	if t == Guest {
+		return other == Light || other == Guest
+	}
+	return other <= t
+}
 
 // Found says where things are.
 type Found struct {
@@ -31,6 +40,8 @@ type Found struct {
 	Path string
 	// NeedsRoot, unless empty, says why the lab must start through sudo.
 	NeedsRoot string
+	// GuestDir holds the guest's kernel, initrd and disk, on the guest tier.
+	GuestDir string
 }
 
 // Prepare provides all that a tier runs. What can fail fast comes before the long builds.
@@ -58,7 +69,14 @@ func Prepare(tier Tier) (Found, error) {
 	if err != nil {
 		return Found{}, err
 	}
-	return Found{Repository: repository, Path: programs + ":" + os.Getenv("PATH"), NeedsRoot: needsRoot}, build(repository)
+	found := Found{Repository: repository, Path: programs + ":" + os.Getenv("PATH"), NeedsRoot: needsRoot}
+	if tier == Guest {
+		found.GuestDir, err = guestDir(cache)
+		if err != nil {
+			return Found{}, err
+		}
+	}
+	return found, build(repository)
 }
 
 func install(tier Tier, repository, cache string) (string, error) {
@@ -75,7 +93,7 @@ func install(tier Tier, repository, cache string) (string, error) {
 		return "", err
 	}
 	etcd, err := etcdDir(repository, cache)
-	if err != nil || tier == Light {
+	if err != nil || !tier.includes(Full) {
 		return etcd + ":" + kubernetes, err
 	}
 	helm, err := helmDir(cache)
@@ -103,7 +121,8 @@ func build(repository string) error {
 		say("building berth; the first build takes a few minutes")
 	}
 	// Without debug information, the link takes half the time.
-	return goBuild(repository, "-ldflags=-w", "-o", dir+"/", "./cmd/berth", "./internal/lab/cmd/labweb", "./internal/lab/cmd/k3s")
+	return goBuild(repository, "-ldflags=-w", "-o", dir+"/", "./cmd/berth",
+		"./internal/lab/cmd/labweb", "./internal/lab/cmd/labguest", "./internal/lab/cmd/k3s")
 }
 
 func goBuild(dir string, args ...string) error {

@@ -19,6 +19,8 @@ type requirement struct {
 
 func program(name string) func() bool { return func() bool { return inPath(name) } }
 
+func file(path string) func() bool { return func() bool { return exists(path) } }
+
 var requirements = []requirement{
 	{Light, program("ip"), "iproute2", "iproute"},
 	{Light, program("nft"), "nftables", "nftables"},
@@ -34,6 +36,10 @@ var requirements = []requirement{
 	{Kubeadm, program("sudo"), "sudo", "sudo"},
 	{Kubeadm, program("ansible-inventory"), "ansible-core", "ansible-core"},
 	{Kubeadm, program("ssh"), "openssh-client", "openssh-clients"},
+	{Guest, program("qemu-system-x86_64"), "qemu-system-x86", "qemu-system-x86-core"},
+	{Guest, program("mmdebstrap"), "mmdebstrap", "mmdebstrap"},
+	{Guest, program("mke2fs"), "e2fsprogs", "e2fsprogs"},
+	{Guest, file("/usr/share/keyrings/debian-archive-keyring.gpg"), "debian-archive-keyring", "debian-keyring"},
 }
 
 // CNIDir is the directory of the reference CNI plugins, or empty.
@@ -49,7 +55,7 @@ func CNIDir() string {
 func systemPackages(tier Tier) error {
 	var apt, fedora []string
 	for _, r := range requirements {
-		if r.tier <= tier && !r.present() {
+		if tier.includes(r.tier) && !r.present() {
 			apt, fedora = append(apt, r.apt), append(fedora, r.fedora)
 		}
 	}
@@ -125,6 +131,8 @@ func whyRoot(tier Tier) (string, error) {
 		return "", nil
 	case err != nil:
 		return fmt.Sprintf("this system does not let ordinary users create namespaces (%v)", err), nil
+	case tier == Guest:
+		return "the guest's tap devices need root", nil
 	case tier != Light:
 		return "a real kubelet needs root", nil
 	}

@@ -9,10 +9,15 @@ import (
 )
 
 func main() {
-	tiers := map[string]setup.Tier{"light": setup.Light, "full": setup.Full, "kubeadm": setup.Kubeadm}
+	tiers := map[string]setup.Tier{
+		"light":   setup.Light,
+		"full":    setup.Full,
+		"kubeadm": setup.Kubeadm,
+		"guest":   setup.Guest,
+	}
 	tier, known := tiers[os.Args[len(os.Args)-1]]
 	if !known {
-		fmt.Fprintln(os.Stderr, "usage: setup light|full|kubeadm")
+		fmt.Fprintln(os.Stderr, "usage: setup light|full|kubeadm|guest")
 		os.Exit(2)
 	}
 	if _, err := setup.Prepare(tier); err != nil {
