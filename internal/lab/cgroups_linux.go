@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -31,8 +32,14 @@ func cgroups(machine string) ([]string, error) {
 	own, err := os.ReadFile("/proc/self/cgroup")
 	var dirs []string
 	for line := range strings.Lines(string(own)) {
-		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); len(fields) == 3 && fields[1] != "" {
-			dirs = append(dirs, filepath.Join(cgroupRoot, strings.TrimPrefix(fields[1], "name="), fields[2], lab, machine))
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		if len(fields) != 3 {
+			continue
+		}
+		// systemd tracks its services in the unified hierarchy, where one is mounted beside the others.
+		hierarchy := filepath.Join(cgroupRoot, cmp.Or(strings.TrimPrefix(fields[1], "name="), "unified"))
+		if fields[1] != "" || exists(filepath.Join(hierarchy, "cgroup.procs")) {
+			dirs = append(dirs, filepath.Join(hierarchy, fields[2], lab, machine))
 		}
 	}
 	return dirs, err

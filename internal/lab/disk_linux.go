@@ -61,9 +61,11 @@ func (d disk) put(t T, path, content string, mode os.FileMode) {
 	must(t, writeFile(filepath.Join(string(d), layer, path), []byte(content), mode), "write "+path)
 }
 
-func (d disk) addUnit(t T, name, content string) {
-	d.put(t, "/etc/lab/units/"+name, content, 0o755)
-	d.put(t, "/etc/lab/enabled/"+name, "", 0o644)
+// hide gives the machine an empty directory in place of one of the host's, under /etc or /usr.
+func (d disk) hide(t T, dir string) {
+	upper := filepath.Join(string(d), "upper", dir)
+	must(t, os.MkdirAll(upper, 0o755), "make "+dir)
+	must(t, unix.Setxattr(upper, "trusted.overlay.opaque", []byte("y"), 0), "hide the host's "+dir)
 }
 
 func (d disk) format(t T) {
@@ -81,7 +83,7 @@ func (d disk) format(t T) {
 	}
 	// The host may be a Kubernetes node itself.
 	for _, dir := range []string{"kubernetes", "cni", "containerd"} {
-		must(t, unix.Setxattr(at("upper/etc/"+dir), "trusted.overlay.opaque", []byte("y"), 0), "hide the host's /etc/"+dir)
+		d.hide(t, "/etc/"+dir)
 	}
 }
 
@@ -104,9 +106,6 @@ func (n *Node) newDisk(t T, pauseImage string) disk {
 	} {
 		d.put(t, path, content, 0o644)
 	}
-	d.put(t, "/usr/bin/systemctl", script(t, "systemctl"), 0o755)
-	d.put(t, "/usr/bin/journalctl", script(t, "journalctl"), 0o755)
-	d.addUnit(t, "containerd", "#!/bin/sh\nexec containerd\n")
-	d.addUnit(t, "kubelet", script(t, "kubelet"))
+	d.installSystemd(t, files.Max)
 	return d
 }

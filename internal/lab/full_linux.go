@@ -21,7 +21,7 @@ authentication: {x509: {clientCAFile: /etc/kubernetes/pki/ca.crt}}
 `
 
 // StartFull starts a cluster of the full tier, which runs until t ends. Each node is a small machine
-// with its own files, a real kubelet and containerd, and a stand-in for systemctl. Run, Try and Command
+// with its own files, systemd, containerd and a real kubelet. Run, Try and Command
 // act as on its console, so `berth image load` and `berth install` find its containerd.
 func StartFull(t T, options Options) *Cluster {
 	t.Helper()

@@ -18,7 +18,17 @@ AuthenticationMethods publickey
 Subsystem sftp internal-sftp
 `
 
-// StartMachines starts blank machines with sshd, containerd, the kubelet, kubeadm and its images.
+// A machine has booted once containerd runs, so sshd starts before it.
+const sshdUnit = `[Unit]
+Before=containerd.service
+[Service]
+Type=exec
+ExecStart=/usr/sbin/sshd -D -e -f /etc/lab/sshd_config
+KillMode=process
+Restart=always
+`
+
+// StartMachines starts blank machines with systemd, sshd, containerd, the kubelet, kubeadm and its images.
 // Until KubeadmUp or UseKubeconfig there is no cluster, and no client for one.
 func StartMachines(t T, count int) *Cluster {
 	t.Helper()
@@ -36,7 +46,7 @@ func StartMachines(t T, count int) *Cluster {
 		d.put(t, "/etc/lab/host_key", private, 0o600)
 		d.put(t, "/etc/lab/sshd_config", sshdConfig, 0o644)
 		d.put(t, "/root/.ssh/authorized_keys", authorized, 0o600)
-		d.addUnit(t, "ssh", "#!/bin/sh\nexec /usr/sbin/sshd -D -e -f /etc/lab/sshd_config\n")
+		d.addUnit(t, "ssh", sshdUnit)
 		n.startMachine(t, d)
 		loading.Go(func() error { return n.loadImages(archives...) })
 	}

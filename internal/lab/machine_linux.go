@@ -16,7 +16,7 @@ import (
 
 const machinePath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
 
-// machine gives a node its own root, host name, processes and cgroups, for containerd and the kubelet.
+// machine gives a node its own root, host name, processes and cgroups, with systemd as its process 1.
 type machine struct {
 	node    *Node
 	disk    disk
@@ -71,7 +71,7 @@ func (m *machine) boot(t T) {
 	n.StateDir = m.file("/run/berth")
 	Eventually(t, n.Name+" to boot", func() error {
 		said, _ := os.ReadFile(console.Name()) // only for the message
-		return unless(exists(m.file("/run/units/booted")), "its console says: "+string(said))
+		return unless(exists(m.file("/run/systemd/private")), "its console says: "+string(said))
 	})
 	Eventually(t, "containerd on "+n.Name, func() error {
 		_, err := output(n.Command("ctr", "--connect-timeout=1s", "version"))

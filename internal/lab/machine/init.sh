@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# init.sh DISK HOSTNAME [SOURCE TARGET]... is process 1 of a lab machine, in fresh namespaces.
+# init.sh DISK HOSTNAME [SOURCE TARGET]... is process 1 of a lab machine, until it becomes systemd.
 # It builds a root of the machine's own, so nothing that the machine writes reaches the host's files.
 set -euo pipefail
 disk=$1
 echo "$2" >/proc/sys/kernel/hostname
 shift 2
 cgroups=$(stat -fc %T /sys/fs/cgroup)
+hybrid=false
+[[ ! -e /sys/fs/cgroup/unified/cgroup.procs ]] || hybrid=true
 mount --bind "$disk/root" "$disk/root"
 cd "$disk/root"
 
@@ -24,7 +26,7 @@ done
 
 mount -t tmpfs -o mode=755 tmpfs dev
 cp -a /dev/{null,zero,full,random,urandom,tty} dev/
-mkdir dev/pts dev/shm run/sshd run/units run/sysctl
+mkdir dev/pts dev/shm run/sshd run/sysctl
 mount -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
 mount -t tmpfs tmpfs dev/shm
 ln -s pts/ptmx dev/ptmx
@@ -64,6 +66,12 @@ else
 		mkdir "sys/fs/cgroup/${hierarchy#name=}"
 		mount -t cgroup -o "${hierarchy/#name=/none,name=}" cgroup "sys/fs/cgroup/${hierarchy#name=}"
 	done <proc/self/cgroup
+	if $hybrid; then
+		mkdir sys/fs/cgroup/unified
+		mount -t cgroup2 cgroup2 sys/fs/cgroup/unified
+	fi
+	# Otherwise systemd would mount the controllers that the host has not, for the whole machine.
+	mount -o remount,ro sys/fs/cgroup
 fi
 
 mkdir -p .old
@@ -73,6 +81,6 @@ umount -l /.old # this also lets go of every other host's network namespace
 rmdir /.old
 mount --make-rshared /
 
-for unit in /etc/lab/enabled/*; do systemctl start "${unit##*/}"; done
-touch /run/units/booted
-exec bash -c 'while :; do sleep 86400 & wait; done' # reaps orphans
+# The clock, the modules and the kernel's log are the host's.
+exec env container=lab setpriv --bounding-set -sys_module,-sys_time,-sys_rawio,-sys_boot,-syslog,-audit_control \
+	/usr/lib/systemd/systemd --unit=multi-user.target

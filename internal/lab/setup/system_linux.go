@@ -28,6 +28,7 @@ var requirements = []requirement{
 	{Light, program("ping"), "iputils-ping", "iputils"},
 	{Light, program("curl"), "curl", "curl"},
 	{Full, program("containerd"), "containerd", "containerd"},
+	{Full, file("/usr/lib/systemd/systemd"), "systemd", "systemd"},
 	{Full, program("runc"), "runc", "runc"},
 	{Full, program("nsenter"), "util-linux", "util-linux"},
 	{Full, func() bool { return CNIDir() != "" }, "containernetworking-plugins", "containernetworking-plugins"},

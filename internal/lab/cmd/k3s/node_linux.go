@@ -78,7 +78,26 @@ func (n node) start() error {
 	if err := os.WriteFile("/etc/default/kubelet", fmt.Appendf(nil, "KUBELET_EXTRA_ARGS='%s'\n", strings.Join(flags, " ")), 0o644); err != nil {
 		return err
 	}
-	return shell("systemctl restart kubelet; mkdir -p /run/k3s/containerd; ln -sf /run/containerd/containerd.sock " + socket)
+	const link = "mkdir -p /run/k3s/containerd; ln -sf /run/containerd/containerd.sock " + socket
+	if err := shell("systemctl restart kubelet; " + link); err != nil {
+		return err
+	}
+	return notifyReady()
+}
+
+// notifyReady tells systemd, since K3s's unit has Type=notify.
+func notifyReady() error {
+	path := os.Getenv("NOTIFY_SOCKET")
+	if path == "" {
+		return nil
+	}
+	conn, err := net.Dial("unixgram", path)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, err = io.WriteString(conn, "READY=1")
+	return err
 }
 
 func (n node) balance(listener net.Listener) {
