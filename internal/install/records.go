@@ -23,15 +23,16 @@ import (
 
 // records is what berth has written into a cluster, and the Services it may have written to.
 type records struct {
-	services     corev1.ServiceList
-	pools        v1alpha1.PoolList
-	routers      v1alpha1.BGPRouterList
-	addresses    v1alpha1.AddressList
-	nodeServices v1alpha1.NodeServiceList
-	reports      v1alpha1.NodeReportList
-	given        map[string][]string // addresses, by NAMESPACE/NAME
-	deletesCloud bool
-	handsBack    bool
+	services      corev1.ServiceList
+	pools         v1alpha1.PoolList
+	routers       v1alpha1.BGPRouterList
+	addresses     v1alpha1.AddressList
+	nodeServices  v1alpha1.NodeServiceList
+	reports       v1alpha1.NodeReportList
+	given         map[string][]string // addresses, by NAMESPACE/NAME
+	recordedPorts map[string]int      // how many of a Service's ports berth serves, by NAMESPACE/NAME
+	deletesCloud  bool
+	handsBack     bool
 }
 
 func (c Cluster) records(ctx context.Context) (records, error) {
@@ -47,12 +48,15 @@ func (c Cluster) records(ctx context.Context) (records, error) {
 
 func (r *records) index() {
 	r.given = map[string][]string{}
+	r.recordedPorts = map[string]int{}
 	for _, record := range r.addresses.Items {
 		for _, use := range record.Spec.Services {
 			r.given[nameOf(use)] = append(r.given[nameOf(use)], record.Spec.Address)
+			r.recordedPorts[nameOf(use)] = len(use.Ports)
 		}
 	}
 	for _, record := range r.nodeServices.Items {
+		r.recordedPorts[nameOf(record.Spec.Service)] = len(record.Spec.Service.Ports)
 		for _, address := range record.Spec.Addresses {
 			r.given[nameOf(record.Spec.Service)] = append(r.given[nameOf(record.Spec.Service)], address.Address)
 		}

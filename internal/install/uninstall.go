@@ -58,7 +58,9 @@ func Uninstall(ctx context.Context, cluster Cluster, removal Removal, progress P
 		return nil
 	}
 	for _, step := range []func(context.Context) error{
-		u.readCloud, u.ask, u.stopController, u.clearCloud, u.closeGate, u.cluster.forgetMappedAddresses, u.cleanNodes, u.stopAgents, u.clearServices, u.clearPools, u.removeCloudSecret, u.removeObjects, u.removeNamespace,
+		u.readCloud, u.ask, u.stopController, u.clearCloud, u.closeGate, u.cluster.forgetMappedAddresses,
+		u.handBackForwarding, u.cleanNodes, u.stopAgents,
+		u.clearServices, u.clearPools, u.removeCloudSecret, u.removeObjects, u.removeNamespace,
 	} {
 		if err := step(ctx); err != nil {
 			return err
