@@ -58,7 +58,8 @@ func TestTheHostKeepsItsPorts(t *testing.T) {
 
 	web.Edit(t, ports(lab.TCP(9000), lab.TCP(22)))
 	fails(t, web, model.ReasonPortInUse, "reserved for SSH")
-	has(t, web)
+	has(t, web, n1.IPv4, n2.IPv4)
+	reaches(t, web, n1.IPv4, 9000)
 }
 
 func TestHostPortsAndExternalIPsCountAsTaken(t *testing.T) {
@@ -137,24 +138,25 @@ func TestPolicyLocalFollowsReadyThenTerminatingPods(t *testing.T) {
 	pending(t, web, model.ReasonNoEndpoints)
 }
 
-// The lab's kube-proxy cannot run IPVS, so only the link by which agents know it is imitated.
-func TestUnderIPVSNodeAddressesAreForwarded(t *testing.T) {
+// The light tier's kube-proxy cannot run IPVS, so only the interface by which agents know it is imitated.
+func imitateIPVS(t *testing.T, node *lab.Node) {
+	t.Helper()
 	isIPVS := func(r v1alpha1.Report) bool { return r.Proxy.Mode == "ipvs" }
-	n1.Run(t, "ip", "link", "add", "kube-ipvs0", "type", "bridge")
+	node.Run(t, "ip", "link", "add", "kube-ipvs0", "type", "bridge")
 	t.Cleanup(func() {
-		n1.Run(t, "ip", "link", "del", "kube-ipvs0")
-		waitReport(t, n1, "the end of IPVS", func(r v1alpha1.Report) bool { return !isIPVS(r) })
+		node.Run(t, "ip", "link", "del", "kube-ipvs0")
+		waitReport(t, node, "the end of IPVS", func(r v1alpha1.Report) bool { return !isIPVS(r) })
 	})
-	waitReport(t, n1, "IPVS", isIPVS)
+	waitReport(t, node, "IPVS", isIPVS)
+}
+
+func TestUnderIPVSNodeAddressesAreForwarded(t *testing.T) {
+	imitateIPVS(t, n1)
 	outsider := cluster.AddHost(t, "outsider", lab.LAN)
 	outsider.ComputeChecksums(t)
 	web := cluster.Deploy(t, "web", ports(lab.TCP(80), lab.UDP(53)), n2)
 	has(t, web, n1.IPv4, n2.IPv4)
-	for _, ingress := range web.Get(t).Status.LoadBalancer.Ingress {
-		if *ingress.IPMode != corev1.LoadBalancerIPModeProxy {
-			t.Errorf("%s has ipMode %s", ingress.IP, *ingress.IPMode)
-		}
-	}
+	isProxied(t, web)
 	outsider.WaitAnswer(t, n1.IPv4, 80)
 	outsider.WaitAnswerUDP(t, n1.IPv4, 53)
 	lab.Eventually(t, "an answer to UDP with no checksum", func() error {
@@ -168,10 +170,6 @@ func TestUnderIPVSNodeAddressesAreForwarded(t *testing.T) {
 	reaches(t, web, n1.IPv4, 80)
 
 	cluster.AddPool(t, "lan", "198.18.21.1")
-	pooled := cluster.Deploy(t, "pooled", annotate(model.AnnotationMethod, "pool"))
-	works(t, pooled, model.ReasonStrictARPOff, "n1", "strictARP")
-	n1.Sysctl(t, "ipv4/conf/all/arp_ignore", "1")
-	// A running agent reads that setting only now and then.
-	n1.Agent.Restart(t)
+	pooled := cluster.Deploy(t, "pooled", annotate(model.AnnotationMethod, "pool"), n2)
 	works(t, pooled, model.ReasonServing)
 }

@@ -60,6 +60,8 @@ type Controller struct {
 	options Options
 	cloud   *cloud.Options
 	log     *slog.Logger
+	// serviceCIDRs is a client for that kind, which the other does not know.
+	serviceCIDRs client.WithWatch
 
 	lease   trouble
 	reached atomic.Bool
@@ -74,7 +76,13 @@ func New(config *rest.Config, servers *kube.APIServers, options Options, log *sl
 	if err != nil {
 		return nil, err
 	}
-	return &Controller{config: config, servers: servers, client: c, options: options, log: log}, nil
+	serviceCIDRs, err := kube.NewServiceCIDRClient(config)
+	if err != nil {
+		return nil, err
+	}
+	return &Controller{
+		config: config, servers: servers, client: c, options: options, log: log, serviceCIDRs: serviceCIDRs,
+	}, nil
 }
 
 // ready is nil for a leader that has read the cluster, and for a standby that can read the Lease.

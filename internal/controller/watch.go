@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -8,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -37,7 +39,10 @@ func (c *Controller) watchCluster(ctx context.Context, group *sync.WaitGroup, r 
 		newFeed(&corev1.NamespaceList{}, kube.NamespaceFromAPI, func(v *model.NamespaceLabels) string { return v.Name }, setter(r, (*plan.Cluster).SetNamespace)),
 		newFeed(&discoveryv1.EndpointSliceList{}, kube.EndpointsFromAPI, sliceKey, setter(r, (*plan.Cluster).SetEndpoints)),
 	}
-	ready := []<-chan struct{}{c.followVersion(ctx, group, r)}
+	cilium := newFeed(&corev1.ConfigMapList{}, kube.CiliumConfigFromAPI,
+		func(v *model.CiliumConfig) string { return v.Namespace }, setter(r, (*plan.Cluster).SetCiliumConfig))
+	group.Go(func() { c.runFeed(ctx, cilium, kube.CiliumConfigScope()) })
+	ready := []<-chan struct{}{c.followVersion(ctx, group, r), c.followServiceCIDRs(ctx, group, r), cilium.loaded}
 	for _, f := range feeds {
 		group.Go(func() { c.runFeed(ctx, f, client.ListOptions{}) })
 		ready = append(ready, f.loaded)
@@ -76,6 +81,34 @@ func (c *Controller) followVersion(ctx context.Context, group *sync.WaitGroup, r
 	return known
 }
 
+// followServiceCIDRs watches the kind if the cluster has it, and else looks for it again now and then.
+func (c *Controller) followServiceCIDRs(ctx context.Context, group *sync.WaitGroup, r *reconciler) <-chan struct{} {
+	known := make(chan struct{})
+	announce := sync.OnceFunc(func() { close(known) })
+	name := func(v *model.ServiceCIDR) string { return v.Name }
+	f := feed{
+		client: c.serviceCIDRs, list: &networkingv1.ServiceCIDRList{},
+		store: kube.NewStore(kube.ServiceCIDRFromAPI, name, setter(r, (*plan.Cluster).SetServiceCIDR), announce),
+	}
+	group.Go(func() {
+		var failure trouble
+		for next := time.Duration(0); pause.For(ctx, next); {
+			exists, err := kube.HasServiceCIDRs(ctx, c.serviceCIDRs)
+			failure.note(ctx, c.log, "cannot read the cluster; if a right is missing, run berth install", err)
+			switch {
+			case err != nil:
+				next = longestRetry
+			case exists:
+				c.runFeed(ctx, f, client.ListOptions{})
+			default:
+				announce()
+				next = time.Hour
+			}
+		}
+	})
+	return known
+}
+
 // followAPIServers keeps the list of API servers fresh, on a standby too.
 func (c *Controller) followAPIServers(ctx context.Context) {
 	f := newFeed(&discoveryv1.EndpointSliceList{}, kube.EndpointsFromAPI, sliceKey, func(_ model.Key, slice *model.Endpoints) {
@@ -95,6 +128,7 @@ func (c *Controller) followAPIServers(ctx context.Context) {
 
 // feed passes one kind from the API to a function.
 type feed struct {
+	client client.WithWatch // nil for the Controller's own
 	list   client.ObjectList
 	store  cache.ReflectorStore
 	loaded <-chan struct{}
@@ -102,11 +136,13 @@ type feed struct {
 
 func newFeed[In runtime.Object, Out any, K comparable](list client.ObjectList, convert func(In) *Out, key func(*Out) K, set func(K, *Out)) feed {
 	loaded := make(chan struct{})
-	return feed{list, kube.NewStore(convert, key, set, sync.OnceFunc(func() { close(loaded) })), loaded}
+	store := kube.NewStore(convert, key, set, sync.OnceFunc(func() { close(loaded) }))
+	return feed{list: list, store: store, loaded: loaded}
 }
 
 func (c *Controller) runFeed(ctx context.Context, f feed, scope client.ListOptions) {
 	var failure trouble
+	api := cmp.Or(f.client, c.client)
 	log := c.log.With("kind", fmt.Sprintf("%T", f.list))
 	request := func(raw metav1.ListOptions) (client.ObjectList, *client.ListOptions) {
 		options := scope
@@ -120,13 +156,13 @@ func (c *Controller) runFeed(ctx context.Context, f feed, scope client.ListOptio
 				raw.ResourceVersion = ""
 			}
 			list, options := request(raw)
-			err := c.client.List(ctx, list, options)
+			err := api.List(ctx, list, options)
 			failure.note(ctx, log, "cannot read the cluster; if a kind or a right is missing, run berth install", err)
 			return list, err
 		},
 		WatchFuncWithContext: func(ctx context.Context, raw metav1.ListOptions) (watch.Interface, error) {
 			list, options := request(raw)
-			watcher, err := c.client.Watch(ctx, list, options)
+			watcher, err := api.Watch(ctx, list, options)
 			// A server that cannot stream the first list refuses, and is then asked the old way.
 			if raw.SendInitialEvents == nil {
 				failure.note(ctx, log, "cannot watch the cluster", err)

@@ -103,6 +103,7 @@ func (i *Installation) surveyCluster(ctx context.Context) (err error) {
 	if shape.NoPolicy = i.spec.Shape.NoPolicy; shape.NoPolicy {
 		i.progress.Warn(oldVersionWarning)
 	}
+	warnOfCilium(i.found, i.progress)
 	if silent := silentNodes(i.found.Nodes); len(silent) > 0 {
 		i.progress.Warn("Not waiting for nodes that are down: %s", some(silent))
 	}

@@ -1,6 +1,7 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,7 +22,7 @@ import (
 )
 
 const oldVersionWarning = "Before Kubernetes 1.30, an agent's token does not name its node, so a compromised node can\n" +
-	"report for another; and under IPVS, Services cannot use the nodes' addresses.\n" +
+	"report for another; and under IPVS, Services cannot use the nodes' addresses or the API server's.\n" +
 	"Run berth install again after upgrading the cluster."
 
 // checkVersion refuses a cluster that is too old, and reports whether it has all that berth can use.
@@ -115,6 +116,18 @@ func checkRivals(found survey.Cluster, allowed bool, progress Progress) error {
 		progress.Done("Nothing else serves LoadBalancers")
 	}
 	return nil
+}
+
+// warnOfCilium does not stop the install: the controller refuses what would do harm, and Pools work.
+func warnOfCilium(found survey.Cluster, progress Progress) {
+	version, harmful := found.HarmfulCilium()
+	if !harmful {
+		return
+	}
+	progress.Warn("Cilium %s replaces kube-proxy, and may cut off a node whose address is in a Service's status.\n"+
+		"berth will not give Services the nodes' addresses until you upgrade Cilium to 1.19.5 or later, or set its\n"+
+		"Helm value defaultLBServiceIPAM to none. Pools, and Services with loadBalancerClass: %s, work now.",
+		cmp.Or(version, "of an unknown version"), model.Class)
 }
 
 // apiServers lists the API servers' own addresses, which work before kube-proxy does.

@@ -87,6 +87,14 @@ func (s Space) within(other *netipx.IPSet) Space {
 	return Space{build(&builder), s.skipEdges}
 }
 
+// Without is the part of the Space that is outside a set.
+func (s Space) Without(other *netipx.IPSet) Space {
+	var builder netipx.IPSetBuilder
+	builder.AddSet(s.set)
+	builder.RemoveSet(other)
+	return Space{build(&builder), s.skipEdges}
+}
+
 // Overlap is the first range that both Spaces have.
 func (s Space) Overlap(other Space) (netipx.IPRange, bool) {
 	if !s.set.Overlaps(other.set) {

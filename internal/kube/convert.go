@@ -29,6 +29,7 @@ func ServiceFromAPI(in *corev1.Service) *model.Service {
 		Key: KeyOf(in), UID: string(in.UID), Version: in.ResourceVersion, Generation: in.Generation,
 		Created: in.CreationTimestamp.Time, Finalizers: in.Finalizers, Deleting: in.DeletionTimestamp != nil,
 		ExternalIPs: parsed(in.Spec.ExternalIPs, ipam.ParseAddr),
+		ClusterIPs:  parsed(in.Spec.ClusterIPs, ipam.ParseAddr),
 		Ports: mapped(in.Spec.Ports, func(port corev1.ServicePort) model.ServicePort {
 			return model.ServicePort{Port: portOf(port.Protocol, port.Port), NodePort: port.NodePort}
 		}),
@@ -60,7 +61,8 @@ func ServiceFromAPI(in *corev1.Service) *model.Service {
 	out.Local = in.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 	out.HealthCheckNodePort, out.ClientAffinity = in.Spec.HealthCheckNodePort, in.Spec.SessionAffinity == corev1.ServiceAffinityClientIP
 	out.LoadBalancerIP, out.SourceRanges = in.Spec.LoadBalancerIP, in.Spec.LoadBalancerSourceRanges
-	out.Ingress, out.IngressWriter = mapped(in.Status.LoadBalancer.Ingress, ingressFromAPI), ingressWriter(in.ManagedFields)
+	out.Ingress = mapped(in.Status.LoadBalancer.Ingress, ingressFromAPI)
+	out.IngressWriter, out.IngressWritten = ingressWriter(in.ManagedFields)
 	return out
 }
 
@@ -78,13 +80,13 @@ func ingressFromAPI(in corev1.LoadBalancerIngress) model.Ingress {
 }
 
 // ingressWriter finds the list's owner. The list is atomic, so whoever changed it last owns it alone.
-func ingressWriter(entries []metav1.ManagedFieldsEntry) string {
+func ingressWriter(entries []metav1.ManagedFieldsEntry) (manager string, written time.Time) {
 	for _, entry := range entries {
 		if entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:ingress":`)) {
-			return entry.Manager
+			return entry.Manager, ptr.Deref(entry.Time, metav1.Time{}).Time
 		}
 	}
-	return ""
+	return "", time.Time{}
 }
 
 // Lost reports whether a Node's kubelet has stopped reporting.
@@ -97,7 +99,7 @@ func Lost(node *corev1.Node) bool {
 // NodeFromAPI reads a Node.
 func NodeFromAPI(in *corev1.Node) *model.Node {
 	out := &model.Node{
-		Name: in.Name, Labels: in.Labels, Lost: Lost(in),
+		Name: in.Name, Labels: in.Labels, Lost: Lost(in), PodCIDRs: parsed(in.Spec.PodCIDRs, netip.ParsePrefix),
 		ExternalAddress: in.Annotations[model.AnnotationExternalAddress], AllowPorts: in.Annotations[model.AnnotationAllowPorts],
 	}
 	for _, condition := range in.Status.Conditions {
@@ -124,7 +126,7 @@ func NamespaceFromAPI(in *corev1.Namespace) *model.NamespaceLabels {
 	return &model.NamespaceLabels{Name: in.Name, Labels: in.Labels}
 }
 
-// PodFromAPI reads a pod's claim on its node's ports, or returns nil if it has none.
+// PodFromAPI reads a pod, or returns nil if it bears on no decision.
 func PodFromAPI(in *corev1.Pod) *model.Pod {
 	if in.Spec.NodeName == "" || in.Status.Phase == corev1.PodSucceeded || in.Status.Phase == corev1.PodFailed {
 		return nil
@@ -137,11 +139,23 @@ func PodFromAPI(in *corev1.Pod) *model.Pod {
 			}
 		}
 	}
-	down := agentDownSince(in)
-	if len(ports) == 0 && down.IsZero() {
+	out := &model.Pod{
+		Key: KeyOf(in), Node: in.Spec.NodeName, HostPorts: ports,
+		Addresses: podAddresses(in), AgentDown: agentDownSince(in), Cilium: ciliumAgentOf(in),
+	}
+	if len(ports) > 0 {
+		out.Labels = in.Labels
+	} else if len(out.Addresses) == 0 && out.AgentDown.IsZero() && out.Cilium == nil {
 		return nil
 	}
-	return &model.Pod{Key: KeyOf(in), Node: in.Spec.NodeName, Labels: in.Labels, HostPorts: ports, AgentDown: down}
+	return out
+}
+
+func podAddresses(pod *corev1.Pod) []netip.Addr {
+	if pod.Spec.HostNetwork {
+		return nil
+	}
+	return parsed(mapped(pod.Status.PodIPs, func(ip corev1.PodIP) string { return ip.IP }), ipam.ParseAddr)
 }
 
 func agentDownSince(pod *corev1.Pod) time.Time {

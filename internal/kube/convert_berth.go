@@ -197,8 +197,11 @@ func ReportFromAPI(in *v1alpha1.NodeReport) *model.Report {
 	}
 	out := &model.Report{
 		Node: in.Name, Links: mapped(report.Links, LinkFromAPI),
-		IPVS: report.Proxy.Mode == "ipvs", Forwarding: report.Proxy.Forwarding, StrictARP: report.Proxy.StrictARP,
-		Held: ipam.Expand(report.Held), Unanswered: ipam.Expand(report.Unanswered), Foreign: map[netip.Addr]string{},
+		ProxyMode: model.ProxyMode(report.Proxy.Mode), Forwarding: report.Proxy.Forwarding,
+		ForwardedPorts: forwardedPortsFromAPI(report.ForwardedPorts),
+		DeliveryFaults: mapped(report.DeliveryFaults, deliveryFaultFromAPI),
+		Held:           ipam.Expand(report.Held), Unanswered: ipam.Expand(report.Unanswered),
+		Foreign:      map[netip.Addr]string{},
 		APIAddresses: parsed(report.APIAddresses, ipam.ParseAddr),
 		Listeners: mapped(report.HostPorts, func(p v1alpha1.HostPort) model.Listener {
 			return model.Listener{Port: model.Port{Protocol: p.Protocol, Number: p.Port}, Addr: boundTo(p.Address), Process: p.Process}
@@ -211,6 +214,29 @@ func ReportFromAPI(in *v1alpha1.NodeReport) *model.Report {
 		if addr, err := ipam.ParseAddr(answer.Address); err == nil {
 			out.Foreign[addr] = answer.MAC
 		}
+	}
+	return out
+}
+
+func forwardedPortsFromAPI(in []v1alpha1.ForwardedPort) map[model.ForwardedPort]bool {
+	out := map[model.ForwardedPort]bool{}
+	for _, forwarded := range in {
+		if addr, err := ipam.ParseAddr(forwarded.Address); err == nil {
+			port := model.Port{Protocol: forwarded.Protocol, Number: forwarded.Port}
+			out[model.ForwardedPort{Addr: addr, Port: port}] = true
+		}
+	}
+	return out
+}
+
+func deliveryFaultFromAPI(in v1alpha1.DeliveryFault) model.DeliveryFault {
+	out := model.DeliveryFault{
+		Reason: in.Reason, Message: in.Message, Family: model.Family(in.Family), Confirmed: in.Confirmed,
+		Addresses: ipam.Expand(in.Addresses), Services: map[model.Key]bool{},
+	}
+	for _, service := range in.Services {
+		namespace, name, _ := strings.Cut(service, "/")
+		out.Services[model.Key{Namespace: namespace, Name: name}] = true
 	}
 	return out
 }

@@ -55,15 +55,21 @@ func ReadSnapshot(ctx context.Context, config *rest.Config, c client.Reader) (s 
 	group.Go(func() error { return list(ctx, c, &v1alpha1.AddressList{}, RecordFromAPI, &s.Records) })
 	group.Go(func() error { return list(ctx, c, &v1alpha1.NodeServiceList{}, NodeServiceFromAPI, &s.NodeServices) })
 	group.Go(func() error { return list(ctx, c, &v1alpha1.NodeReportList{}, ReportFromAPI, &s.Reports) })
+	group.Go(func() error { return listCiliumConfigs(ctx, c, &s.CiliumConfigs) })
+	group.Go(func() error { return listServiceCIDRs(ctx, config, &s.ServiceCIDRs) })
 	err = group.Wait()
 	return s, err
 }
 
 // list converts a kind page by page. A kind that the cluster lacks is empty.
-func list[In runtime.Object, Out any](ctx context.Context, c client.Reader, empty client.ObjectList, convert func(In) *Out, into *[]Out) error {
+func list[In runtime.Object, Out any](
+	ctx context.Context, c client.Reader, empty client.ObjectList, convert func(In) *Out, into *[]Out,
+	scope ...client.ListOption,
+) error {
 	for token := ""; ; {
 		page := empty.DeepCopyObject().(client.ObjectList)
-		if err := c.List(ctx, page, client.Limit(pageSize), client.Continue(token)); apierrors.IsNotFound(err) {
+		options := append([]client.ListOption{client.Limit(pageSize), client.Continue(token)}, scope...)
+		if err := c.List(ctx, page, options...); apierrors.IsNotFound(err) {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("read the cluster: %w", err)

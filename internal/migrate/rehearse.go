@@ -99,9 +99,20 @@ func compare(svc *model.Service, decision plan.Decision) outcome {
 	case len(lost) > 0 && decision.Method == model.MethodPool:
 		o.loss = "It would lose " + some(lost) + ", since it asks for something else. Correct its annotations first."
 	default:
-		o.Kept, o.added = true, without(decision.Ingress, svc.Ingress)
+		o.Kept, o.added = true, without(eventualIngress(decision), svc.Ingress)
 	}
 	return o
+}
+
+// eventualIngress includes the node addresses that wait for their agents, which a rehearsal never hears from.
+func eventualIngress(decision plan.Decision) (ingress []model.Ingress) {
+	if decision.Method != model.MethodNode {
+		return decision.Ingress
+	}
+	for _, addr := range decision.Target {
+		ingress = append(ingress, model.Ingress{Addr: addr})
+	}
+	return ingress
 }
 
 func addressesOf(svc *model.Service) []string {

@@ -16,6 +16,7 @@ type Node struct {
 	// Lost is true once the kubelet has stopped reporting.
 	Lost               bool
 	Internal, External []netip.Addr
+	PodCIDRs           []netip.Prefix
 	// ExternalAddress and AllowPorts are the annotations of those names, as typed.
 	ExternalAddress, AllowPorts string
 }
@@ -25,9 +26,8 @@ type Report struct {
 	Node       string
 	Links      []Link
 	Listeners  []Listener
-	IPVS       bool
+	ProxyMode  ProxyMode
 	Forwarding bool
-	StrictARP  bool
 	// Held and Unanswered may be nil.
 	Held, Unanswered *netipx.IPSet
 	// Foreign gives the MAC that answers for each address.
@@ -37,6 +37,27 @@ type Report struct {
 	Sessions     []Session
 	// Advertised may be nil.
 	Advertised *netipx.IPSet
+	// ForwardedPorts holds the ports that the agent passes on to node ports.
+	ForwardedPorts map[ForwardedPort]bool
+	DeliveryFaults []DeliveryFault
+}
+
+// ForwardedPort is a port of a published address.
+type ForwardedPort struct {
+	Addr netip.Addr
+	Port Port
+}
+
+// DeliveryFault is one cause for which a node cannot deliver some Services' traffic to their pods.
+type DeliveryFault struct {
+	Reason, Message string
+	Family          Family
+	// Confirmed is true once the other nodes have had time to test the same Services.
+	Confirmed bool
+	// Addresses holds the pool addresses that suffer. It may be nil.
+	Addresses *netipx.IPSet
+	// Services holds the Services on node addresses that suffer.
+	Services map[Key]bool
 }
 
 // Listener is a port in use on a node.
@@ -49,12 +70,16 @@ type Listener struct {
 // Problem is something that an agent finds wrong on its node.
 type Problem struct{ Reason, Message, Link string }
 
-// Pod is a running pod's claim on its node's ports, or an agent's pod that is not ready.
+// Pod is a running pod that has addresses of its own or host ports, an agent's that is not ready, or one of Cilium's.
 type Pod struct {
 	Key
 	Node      string
-	Labels    map[string]string
+	Labels    map[string]string // nil unless it has host ports
 	HostPorts []Listener
+	// Addresses is empty for a pod on the host's network.
+	Addresses []netip.Addr
+	// Cilium is nil unless the pod is Cilium's agent.
+	Cilium *CiliumAgent
 	// AgentDown is since when it has not been ready, if it is an agent's.
 	AgentDown time.Time
 }
@@ -63,6 +88,12 @@ type Pod struct {
 type NamespaceLabels struct {
 	Name   string
 	Labels map[string]string
+}
+
+// ServiceCIDR holds ranges from which Kubernetes gives out cluster IPs.
+type ServiceCIDR struct {
+	Name     string
+	Prefixes []netip.Prefix
 }
 
 // Snapshot is a whole cluster at one moment.
@@ -79,4 +110,7 @@ type Snapshot struct {
 	Records      []Record
 	NodeServices []NodeService
 	Reports      []Report
+	// ServiceCIDRs is empty before Kubernetes 1.33, whose API does not tell them.
+	ServiceCIDRs  []ServiceCIDR
+	CiliumConfigs []CiliumConfig
 }

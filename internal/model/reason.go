@@ -39,8 +39,7 @@ const (
 	ReasonExcludedNodesUsed Reason = "ExcludedNodesUsed"
 	ReasonSomeNodesSkipped  Reason = "SomeNodesSkipped"
 	ReasonAsymmetricRoute   Reason = "AsymmetricRoute"
-	ReasonAddressOnNode     Reason = "AddressOnNode"
-	ReasonStrictARPOff      Reason = "StrictARPOff"
+	ReasonPoolNotApplied    Reason = "PoolNotApplied"
 	ReasonWirelessLink      Reason = "WirelessLink"
 	ReasonNodeProblem       Reason = "NodeProblem"
 )
@@ -64,6 +63,7 @@ const (
 	ReasonNoNodeOnSubnet   Reason = "NoNodeOnSubnet"
 	ReasonAnnouncing       Reason = "Announcing"
 	ReasonUnanswered       Reason = "Unanswered"
+	ReasonNotDelivered     Reason = "NotDelivered"
 	ReasonNoEndpoints      Reason = "NoEndpoints"
 	ReasonRivalController  Reason = "RivalController"
 	ReasonRecordRefused    Reason = "RecordRefused"
@@ -77,6 +77,8 @@ const (
 	ReasonAvailable    Reason = "Available"
 	ReasonInvalidPool  Reason = "InvalidPool"
 	ReasonPoolsOverlap Reason = "PoolsOverlap"
+	// ReasonOverlapsCluster is for a Pool that has addresses of the cluster's Service or pod network.
+	ReasonOverlapsCluster Reason = "OverlapsCluster"
 )
 
 // Reasons of a BGPRouter.

@@ -72,10 +72,13 @@ type Service struct {
 	LoadBalancerIP      string
 	SourceRanges        []string
 	ExternalIPs         []netip.Addr
+	ClusterIPs          []netip.Addr
 
 	Ingress []Ingress
 	// IngressWriter is the field manager that last wrote Ingress, if known.
 	IngressWriter string
+	// IngressWritten is when that manager last wrote the status, or zero.
+	IngressWritten time.Time
 	// Condition is berth's own, or zero.
 	Condition      Condition
 	ConditionSince time.Time

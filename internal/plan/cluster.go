@@ -41,8 +41,14 @@ type Cluster struct {
 	nodeServices map[model.Key]*model.NodeService
 	balancers    map[model.Key]*model.Balancer
 	reserved     map[netip.Addr]*model.Record
+	serviceCIDRs map[string]*model.ServiceCIDR
 	// squatters remembers who answered for an address, once its record is gone too.
 	squatters map[netip.Addr]string
+	// ciliumConfigs is keyed by namespace.
+	ciliumConfigs map[string]*model.CiliumConfig
+	ciliumPods    map[model.Key]*model.Pod
+	// lastCiliumPod stands in while Cilium's only pod is being replaced.
+	lastCiliumPod *model.Pod
 
 	taken       ipam.Taken
 	recordsOf   Index[model.Key, netip.Addr]
@@ -62,6 +68,10 @@ type Cluster struct {
 	// mentionedBy names the reports that speak of an address, but for the wordy ones.
 	mentionedBy Index[netip.Addr, string]
 	wordy       map[string]struct{}
+	// faultyNodes names the reports that list a delivery fault.
+	faultyNodes map[string]struct{}
+	// clusterIPs and podIPs count the Services and the pods that have each address.
+	clusterIPs, podIPs map[netip.Addr]int
 
 	// These are derived on first use after a change.
 	poolsCache   []*pool
@@ -91,6 +101,9 @@ func NewCluster(snapshot model.Snapshot, options Options) *Cluster {
 		portOthers: Index[model.Port, model.Key]{}, portPods: Index[model.Port, model.Key]{},
 		downAgents: Index[string, model.Key]{}, routers: map[string]*model.Router{},
 		unrecorded: map[netip.Addr]struct{}{}, mentionedBy: Index[netip.Addr, string]{}, wordy: map[string]struct{}{},
+		ciliumConfigs: map[string]*model.CiliumConfig{}, ciliumPods: map[model.Key]*model.Pod{},
+		faultyNodes: map[string]struct{}{}, serviceCIDRs: map[string]*model.ServiceCIDR{},
+		clusterIPs: map[netip.Addr]int{}, podIPs: map[netip.Addr]int{},
 	}
 	load(snapshot.Services, func(v *model.Service) { c.SetService(v.Key, v) })
 	load(snapshot.Endpoints, func(v *model.Endpoints) { c.SetEndpoints(v.Slice, v) })
@@ -102,6 +115,8 @@ func NewCluster(snapshot model.Snapshot, options Options) *Cluster {
 	load(snapshot.Records, func(v *model.Record) { c.SetRecord(v.Addr, v) })
 	load(snapshot.NodeServices, func(v *model.NodeService) { c.SetNodeService(v.Key, v) })
 	load(snapshot.Reports, func(v *model.Report) { c.SetReport(v.Node, v) })
+	load(snapshot.CiliumConfigs, func(v *model.CiliumConfig) { c.SetCiliumConfig(v.Namespace, v) })
+	load(snapshot.ServiceCIDRs, func(v *model.ServiceCIDR) { c.SetServiceCIDR(v.Name, v) })
 	return c
 }
 

@@ -75,6 +75,10 @@ type decider struct {
 	// kept lists the records that the Service has or is getting.
 	kept            []netip.Addr
 	keepNodeService bool
+	// claims caches the ports that older Services are about to record.
+	claims map[model.Key][]model.ServicePort
+	// inUse caches the node addresses that the Service's record or status has.
+	inUse map[netip.Addr]bool
 }
 
 // offer is what one method can do for a Service now.

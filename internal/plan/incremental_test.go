@@ -66,7 +66,7 @@ func (c *churn) changeNode(name string) []Topic {
 func (c *churn) changeReport(name string) []Topic {
 	subnet := netip.MustParsePrefix(oneOf(c, "198.18.0.0/16", "198.18.0.0/16", "198.18.1.0/24", "198.18.2.0/30"))
 	r := model.Report{
-		Node: name, Forwarding: !c.rarely(), IPVS: c.rarely(), StrictARP: c.IntN(4) > 0,
+		Node: name, Forwarding: !c.rarely(),
 		Links:    []model.Link{{Name: oneOf(c, "eth0", "eth1"), MAC: name + oneOf(c, "", "", "x"), Up: !c.rarely(), Subnets: []netip.Prefix{subnet}}},
 		Sessions: []model.Session{{Node: name, Router: "tor", State: oneOf(c, model.SessionEstablished, model.SessionLost), Families: []model.Family{model.IPv4}}},
 	}
@@ -77,6 +77,8 @@ func (c *churn) changeReport(name string) []Topic {
 		r.Problems = []model.Problem{{Reason: "Broken", Link: oneOf(c, "", "eth0")}}
 	case 2:
 		r.APIAddresses = []netip.Addr{c.address()}
+	case 3:
+		r.ProxyMode = oneOf(c, model.ProxyIPVS, model.ProxyCilium)
 	}
 	if old := c.reports[name]; old != nil && c.IntN(2) == 0 {
 		r = lasting(*old)
@@ -88,7 +90,52 @@ func (c *churn) changeReport(name string) []Topic {
 	if c.IntN(6) == 0 {
 		r.Foreign = map[netip.Addr]string{c.address(): oneOf(c, churnNodes...)}
 	}
+	r.DeliveryFaults, r.ForwardedPorts = c.faults(), c.forwardedPorts(name)
 	return c.SetReport(name, &r)
+}
+
+func (c *churn) key() model.Key {
+	return model.Key{Namespace: "default", Name: fmt.Sprint("s", c.IntN(5))}
+}
+
+func (c *churn) faults() (faults []model.DeliveryFault) {
+	for c.IntN(5) == 0 {
+		faults = append(faults, model.DeliveryFault{
+			Reason: oneOf(c, model.FaultFirewall, model.FaultNoReply), Family: model.IPv4, Confirmed: c.IntN(2) == 0,
+			Addresses: c.addresses(), Services: map[model.Key]bool{c.key(): true, c.key(): true},
+		})
+	}
+	return faults
+}
+
+func (c *churn) forwardedPorts(name string) map[model.ForwardedPort]bool {
+	forwarded := map[model.ForwardedPort]bool{}
+	for _, port := range tcp('0', '1', '2', '3', '4') {
+		for _, addr := range []netip.Addr{netip.AddrFrom4([4]byte{198, 18, 0, name[1]}), c.address()} {
+			if c.IntN(4) > 0 {
+				forwarded[model.ForwardedPort{Addr: addr, Port: port.Port}] = true
+			}
+		}
+	}
+	return forwarded
+}
+
+// changeCluster changes what Kubernetes and Cilium have of their own.
+func (c *churn) changeCluster() []Topic {
+	key := model.Key{Namespace: "kube-system", Name: "cilium"}
+	switch c.IntN(4) {
+	case 0:
+		cidr := &model.ServiceCIDR{Name: "extra", Prefixes: []netip.Prefix{netip.PrefixFrom(c.address(), 31).Masked()}}
+		return c.SetServiceCIDR(cidr.Name, oneOf(c, nil, cidr))
+	case 1:
+		return c.SetPod(key, oneOf(c, nil, &model.Pod{Key: key, Cilium: &model.CiliumAgent{Version: "v1.19.1"}}))
+	case 2:
+		config := &model.CiliumConfig{Namespace: key.Namespace, ReplacesKubeProxy: true}
+		return c.SetCiliumConfig(key.Namespace, oneOf(c, nil, config))
+	default:
+		key.Name = "app"
+		return c.SetPod(key, oneOf(c, nil, &model.Pod{Key: key, Addresses: []netip.Addr{c.address()}}))
+	}
 }
 
 func (c *churn) changePool(name string) []Topic {
@@ -119,12 +166,20 @@ func (c *churn) changeService(key model.Key) []Topic {
 	}
 	svc.Local = c.IntN(3) == 0
 	svc.Annotations = oneOf(c, nil, nil, map[string]string{model.AnnotationPool: "far"}, map[string]string{model.AnnotationAddresses: c.address().String()})
+	switch c.IntN(8) {
+	case 0:
+		svc.Annotations = map[string]string{model.AnnotationMethod: "node"}
+	case 1:
+		svc.Annotations = map[string]string{sourceRangesAnnotation: "192.0.2.0/24"}
+	}
 	return c.SetService(key, &svc)
 }
 
 func (c *churn) change() []Topic {
-	name, key := oneOf(c, churnNodes...), model.Key{Namespace: "default", Name: fmt.Sprint("s", c.IntN(5))}
-	switch c.IntN(16) {
+	name, key := oneOf(c, churnNodes...), c.key()
+	switch c.IntN(17) {
+	case 16:
+		return c.changeCluster()
 	case 0, 1:
 		return c.changeService(key)
 	case 2:
@@ -174,6 +229,9 @@ func (c *churn) write(key model.Key) (topics []Topic) {
 			topics = append(topics, c.SetRecord(record.Addr, &record)...)
 		}
 	}
+	if d.NodeService != nil || d.ReleaseNodeService != nil {
+		topics = append(topics, c.SetNodeService(key, d.NodeService)...)
+	}
 	if old := c.Service(key); old != nil && !slices.Equal(old.Ingress, d.Ingress) {
 		svc := *old
 		svc.Ingress, svc.IngressWriter = d.Ingress, model.FieldManager
@@ -193,6 +251,8 @@ func (c *churn) snapshot() model.Snapshot {
 	s := model.Snapshot{
 		Endpoints: copies(c.endpoints), Nodes: copies(c.nodes), Pods: copies(c.pods), Pools: copies(c.pools),
 		Routers: copies(c.routers), Records: copies(c.records), Reports: copies(c.reports),
+		NodeServices: copies(c.nodeServices), CiliumConfigs: copies(c.ciliumConfigs),
+		ServiceCIDRs: copies(c.serviceCIDRs),
 	}
 	for _, svc := range c.services {
 		s.Services = append(s.Services, *svc.Service)
@@ -204,6 +264,7 @@ func (c *churn) snapshot() model.Snapshot {
 func (c *churn) fromScratch() *Cluster {
 	fresh := NewCluster(c.snapshot(), c.options)
 	fresh.squatters = maps.Clone(c.squatters)
+	fresh.lastCiliumPod = c.lastCiliumPod
 	clear(fresh.mentionedBy)
 	for name := range fresh.reports {
 		mark(fresh.wordy, name, true)

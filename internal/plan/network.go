@@ -20,29 +20,28 @@ type network struct {
 	nodes    []*node
 	agents   []*node // those with a report
 	troubled []*node // those that report a problem
-	lax      []*node // those with IPVS and no strict ARP
+	ipvs     []*node // those whose proxy binds every published address
+	ebpf     []*node // those that report an eBPF data plane
+	cilium   ciliumState
 	// owners names what has each address that berth must not hand out.
-	owners map[netip.Addr]string
-	owned  []netip.Addr // the keys of owners, in order
-	// reportedBy names the Node whose status lists an address.
-	reportedBy map[netip.Addr]string
-	ofNode     map[netip.Addr]bool
-	nodeOfMAC  map[string]*node
-	vips       map[netip.Addr]bool // held by berth vip
-	apiPorts   []int32
-	ipvs       bool
-	ipvsNodes  int
-	subnets    map[netip.Prefix]bool
+	owners    map[netip.Addr]string
+	owned     []netip.Addr // the keys of owners, in order
+	ofNode    map[netip.Addr]bool
+	nodeOfMAC map[string]*node
+	vips      map[netip.Addr]bool // held by berth vip
+	apiPorts  []int32
+	subnets   map[netip.Prefix]bool
 
 	// These are derived on first use.
-	reaches  map[reachKey]reach
-	routings map[routingKey]routing
+	reaches       map[reachKey]reach
+	routings      map[routingKey]routing
+	clusterRanges *clusterRanges
 }
 
 func newNetwork() *network {
 	return &network{
-		owners: map[netip.Addr]string{}, reportedBy: map[netip.Addr]string{}, ofNode: map[netip.Addr]bool{},
-		nodeOfMAC: map[string]*node{}, vips: map[netip.Addr]bool{}, apiPorts: []int32{6443},
+		owners: map[netip.Addr]string{}, ofNode: map[netip.Addr]bool{},
+		nodeOfMAC: map[string]*node{}, vips: map[netip.Addr]bool{},
 		subnets: map[netip.Prefix]bool{}, reaches: map[reachKey]reach{}, routings: map[routingKey]routing{},
 	}
 }
@@ -106,6 +105,7 @@ func (c *Cluster) network() *network {
 			net.apiPorts = append(net.apiPorts, int32(server.Port()))
 		}
 	}
+	net.cilium = c.readCilium()
 	net.dropDeniedVIPs()
 	for addr := range net.vips {
 		net.owners[addr] = "the API server (berth vip)"
@@ -126,9 +126,6 @@ func (net *network) add(n *node) {
 		}
 		n.annotated = append(n.annotated, addr)
 	}
-	for _, addr := range slices.Concat(n.Internal, n.External) {
-		net.reportedBy[addr] = n.Name
-	}
 	for _, addr := range slices.Concat(n.Internal, n.External, n.annotated, n.linkAddresses()) {
 		net.owners[addr], net.ofNode[addr] = "node "+n.Name, true
 	}
@@ -136,12 +133,11 @@ func (net *network) add(n *node) {
 		return
 	}
 	net.agents = append(net.agents, n)
-	if n.report.IPVS {
-		net.ipvs = true
-		net.ipvsNodes++
+	if n.report.ProxyMode.BindsAddresses() {
+		net.ipvs = append(net.ipvs, n)
 	}
-	if n.report.IPVS && !n.report.StrictARP {
-		net.lax = append(net.lax, n)
+	if n.report.ProxyMode.UsesEBPF() {
+		net.ebpf = append(net.ebpf, n)
 	}
 	if len(n.report.Problems) > 0 {
 		net.troubled = append(net.troubled, n)

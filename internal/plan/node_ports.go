@@ -5,15 +5,10 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"berth.dev/berth/internal/model"
 )
-
-// reservedPorts are refused even while nothing listens: a daemon that restarts must find its port.
-var reservedPorts = map[int32]string{22: "SSH", 2379: "etcd", 2380: "etcd", 10250: "the kubelet"}
 
 func (net *network) reservedFor(port model.Port) string {
 	switch {
@@ -22,22 +17,36 @@ func (net *network) reservedFor(port model.Port) string {
 	case slices.Contains(net.apiPorts, port.Number):
 		return "the API server"
 	default:
-		return reservedPorts[port.Number]
+		return model.ReservedPorts[port.Number]
 	}
 }
 
 func (d *decider) apiPortClash(addr netip.Addr) *finding {
 	for _, port := range d.svc.Ports {
-		if user := d.net.reservedFor(port.Port); user != "" {
-			return failure(model.ReasonPortInUse, "%s is the API server's address, where port %s is reserved for %s: use another port or another address.", addr, port.Port, user)
+		if clash := d.reservedOnAPIAddress(addr, port.Port); clash != nil {
+			return clash
 		}
 	}
 	return nil
 }
 
-// newPorts lists the Service's ports that its NodeService does not have.
-func (d *decider) newPorts() []model.ServicePort {
-	return filter(d.svc.Ports, func(port model.ServicePort) bool { return !d.holdsPort(d.svc.Key, port.Port) })
+func (d *decider) reservedOnAPIAddress(addr netip.Addr, port model.Port) *finding {
+	user := d.net.reservedFor(port)
+	if user == "" {
+		return nil
+	}
+	return failure(model.ReasonPortInUse, "%s is the API server's address, where port %s is reserved for %s: "+
+		"use another port or another address.", addr, port, user)
+}
+
+// holdsPorts reports whether the Service's NodeService has all of the ports.
+func (d *decider) holdsPorts(ports []model.ServicePort) bool {
+	return !slices.ContainsFunc(ports, func(port model.ServicePort) bool { return !d.holdsPort(d.svc.Key, port.Port) })
+}
+
+// onlyAmong keeps the ports that are also among the others.
+func onlyAmong(ports, others []model.ServicePort) []model.ServicePort {
+	return filter(ports, func(port model.ServicePort) bool { return model.HasPort(others, port.Port) })
 }
 
 func (c *Cluster) holdsPort(key model.Key, port model.Port) bool {
@@ -51,36 +60,36 @@ func takenBy(key model.Key, port model.Port) *finding {
 	return failure(model.ReasonPortInUse, "Service %s has port %s on the nodes' addresses: use another port, or give one of the two an address from a Pool.", key, port)
 }
 
-// olderServiceClash finds a Service that has one of the ports, or is ahead in the queue for it.
-func (d *decider) olderServiceClash() *finding {
-	if clash := d.holderClash(); clash != nil {
+// olderServiceClash finds a Service that has the port, or is ahead in the queue for it.
+func (d *decider) olderServiceClash(port model.Port) *finding {
+	if clash := d.holderClash(port); clash != nil || d.holdsPort(d.svc.Key, port) {
 		return clash
 	}
-	for _, port := range d.newPorts() {
-		var older []*service
-		for key := range d.portWanters[port.Port] {
-			if other := d.services[key]; age(other, d.svc) < 0 && len(d.recordsOf[key]) == 0 {
-				older = append(older, other)
-			}
+	var older []*service
+	for key := range d.portWanters[port] {
+		if other := d.services[key]; age(other, d.svc) < 0 && len(d.recordsOf[key]) == 0 {
+			older = append(older, other)
 		}
-		slices.SortFunc(older, age)
-		for _, other := range older {
-			if d.newDecider(other).aboutToClaim() {
-				// What stops that Service may be no Topic of this one.
-				d.out.Recheck = time.Second
-				return takenBy(other.Key, port.Port).mayPass()
-			}
+	}
+	slices.SortFunc(older, age)
+	if d.claims == nil {
+		d.claims = map[model.Key][]model.ServicePort{}
+	}
+	for _, other := range older {
+		claimed := cached(d.claims, other.Key, func() []model.ServicePort { return d.newDecider(other).portsToClaim() })
+		if model.HasPort(claimed, port) {
+			// What stops that Service may be no Topic of this one.
+			d.out.Recheck = time.Second
+			return takenBy(other.Key, port).mayPass()
 		}
 	}
 	return nil
 }
 
-func (d *decider) holderClash() *finding {
-	for _, port := range d.svc.Ports {
-		for _, key := range sortedKeys(d.portHolders[port.Port]) {
-			if key != d.svc.Key && (!d.holdsPort(d.svc.Key, port.Port) || d.yieldsTo(d.served(key))) {
-				return takenBy(key, port.Port)
-			}
+func (d *decider) holderClash(port model.Port) *finding {
+	for _, key := range sortedKeys(d.portHolders[port]) {
+		if key != d.svc.Key && (!d.holdsPort(d.svc.Key, port) || d.yieldsTo(d.served(key))) {
+			return takenBy(key, port)
 		}
 	}
 	return nil
@@ -91,38 +100,50 @@ func (d *decider) yieldsTo(other *service) bool {
 	return other != nil && cmp.Or(trueFirst(len(other.Ingress) > 0, len(d.svc.Ingress) > 0), age(other, d.svc)) < 0
 }
 
-func (d *decider) aboutToClaim() bool {
-	if len(d.req.Mistakes) > 0 || d.method() != model.MethodNode || d.holderClash() != nil {
-		return false
+// portsToClaim lists the ports that the Service would record if it were first in every queue.
+func (d *decider) portsToClaim() []model.ServicePort {
+	if len(d.req.Mistakes) > 0 || d.method() != model.MethodNode {
+		return nil
 	}
-	_, _, refusal := d.addressesIgnoringServices()
-	return refusal == nil
+	return d.planNodes(d.holderClash).ports
 }
 
-// freeNodes leaves out the nodes on which something else has one of the ports.
+// takePort leaves out of each family the nodes on which something else has the port.
+// If it refuses the port, it says why and leaves the families as they were.
+func (d *decider) takePort(families []familyPlan, port model.Port) *finding {
+	next := slices.Clone(families)
+	for i := range next {
+		free, clash := d.freeNodes(next[i].nodes, next[i].family, port)
+		if len(free) == 0 {
+			return clash
+		}
+		next[i].nodes = free
+		next[i].clash = cmp.Or(next[i].clash, clash)
+	}
+	copy(families, next)
+	return nil
+}
+
+// freeNodes leaves out the nodes on which something else has the port.
 // A port that is new to the Service must be free on all, unless an administrator has allowed it on some.
-func (d *decider) freeNodes(nodes []*node, family model.Family) (free []*node, clash *finding) {
-	free = nodes
-	for _, port := range d.svc.Ports {
-		pods := d.podsOn(port.Port)
-		mustBeFree := !d.holdsPort(d.svc.Key, port.Port) && !slices.ContainsFunc(nodes, func(n *node) bool { return n.allows(port.Port) })
-		if rival := d.serviceLBOn(port.Port, pods); rival != nil && mustBeFree {
-			return nil, rival
+func (d *decider) freeNodes(nodes []*node, family model.Family, port model.Port) (free []*node, clash *finding) {
+	pods := d.podsOn(port)
+	allowed := slices.ContainsFunc(nodes, func(n *node) bool { return model.AllowsPort(n.AllowPorts, port) })
+	mustBeFree := !d.holdsPort(d.svc.Key, port) && !allowed
+	if rival := d.serviceLBOn(port, pods); rival != nil && mustBeFree {
+		return nil, rival
+	}
+	for _, n := range nodes {
+		address, _ := d.addressOf(n, family)
+		found := d.portUser(n, address, port, pods[n.Name])
+		switch {
+		case found == nil:
+			free = append(free, n)
+		case mustBeFree:
+			return nil, found
+		case clash == nil:
+			clash = found
 		}
-		var rest []*node
-		for _, n := range free {
-			address, _ := d.addressOf(n, family)
-			found := d.portUser(n, address, port.Port, pods[n.Name])
-			switch {
-			case found == nil:
-				rest = append(rest, n)
-			case mustBeFree:
-				return nil, found
-			case clash == nil:
-				clash = found
-			}
-		}
-		free = rest
 	}
 	return free, clash
 }
@@ -151,17 +172,9 @@ func (d *decider) podsOn(port model.Port) map[string][]*model.Pod {
 	return byNode
 }
 
-// allows reads the Node's override: ports such as 22 or 53/UDP, where a bare number is TCP.
-func (n *node) allows(port model.Port) bool {
-	return slices.ContainsFunc(items(n.AllowPorts), func(item string) bool {
-		number, protocol, _ := strings.Cut(item, "/")
-		return number == strconv.Itoa(int(port.Number)) && strings.EqualFold(cmp.Or(protocol, "TCP"), port.Protocol)
-	})
-}
-
 // portUser names what has a port at a node's address, or is nil.
 func (d *decider) portUser(n *node, address model.NodeAddress, port model.Port, pods []*model.Pod) *finding {
-	if clash := d.otherServiceOn(address, port); clash != nil || n.allows(port) {
+	if clash := d.otherServiceOn(address, port); clash != nil || model.AllowsPort(n.AllowPorts, port) {
 		return clash
 	}
 	inUse := func(by string) *finding {

@@ -12,7 +12,7 @@ import (
 )
 
 func TestNodeAddresses(t *testing.T) {
-	ipvs := func(s *scene) { s.Reports[1].IPVS = true }
+	ipvs := func(s *scene) { s.Reports[1].ProxyMode = model.ProxyIPVS }
 	public := []netip.Addr{ip("192.0.2.11")}
 	run(t, []row{
 		{"an external address", func(s *scene) { s.Nodes[0].External = public }, "[192.0.2.11 198.18.0.12] true Serving", ""},
@@ -35,17 +35,17 @@ func TestNodeAddresses(t *testing.T) {
 		{"no IPv6", func(s *scene) { s.web().Families = []model.Family{model.IPv6} }, "[] false NoEligibleNode", "IPv6"},
 		{"IPVS before 1.30", func(s *scene) { ipvs(s); s.DropsIPMode = true }, "[] false Unsupported", "1.30"},
 		{"IPVS with no node ports", func(s *scene) { ipvs(s); s.web().Ports[0].NodePort = 0 }, "[] false Unsupported", "allocateLoadBalancerNodePorts"},
-		{"source ranges that kube-proxy ignores", func(s *scene) { s.ask(sourceRangesAnnotation, "192.0.2.0/24") }, "[] false Unsupported", "spec.loadBalancerSourceRanges"},
-		{"source ranges that leave a family open", func(s *scene) { s.web().SourceRanges = []string{" 2001:db8::/32"} }, "[] false Unsupported", "no IPv4 range"},
+		{"source ranges that kube-proxy ignores", func(s *scene) { s.DropsIPMode = true; s.ask(sourceRangesAnnotation, "192.0.2.0/24") }, "[] false Unsupported", "spec.loadBalancerSourceRanges"},
+		{"source ranges that leave a family open", func(s *scene) { s.DropsIPMode = true; s.web().SourceRanges = []string{" 2001:db8::/32"} }, "[] false Unsupported", "no IPv4 range"},
 	})
 }
 
 func TestARebootDoesNotEndProxyMode(t *testing.T) {
 	s := newScene()
 	s.Reports = s.Reports[:1]
-	s.Reports[0].IPVS = true
+	s.Reports[0].ProxyMode = model.ProxyIPVS
 	s.settle()
-	s.Reports[0].IPVS, s.Reports[0].Forwarding = false, false
+	s.Reports[0].ProxyMode, s.Reports[0].Forwarding = "", false
 	s.settle()
 	if got := s.web().Ingress; len(got) != 1 || !got[0].Proxy {
 		t.Errorf("the status is %#v", got)
@@ -76,7 +76,7 @@ func TestNodePorts(t *testing.T) {
 		{"another's node port", func(s *scene) { s.web().Ports = tcp(30081); s.service("old").Ports = tcp(81) }, "[] false PortInUse", "node port of Service default/old"},
 		{"the older of two new ones", func(s *scene) { s.service("old") }, "[] false PortInUse", "default/old"},
 		{"the incumbent, though younger", func(s *scene) { s.settle(); s.service("old") }, bothNodes + " true Serving", ""},
-		{"an older one that cannot have it", func(s *scene) { s.service("old").Ports = tcp(80, 22) }, bothNodes + " true Serving", ""},
+		{"an older one that cannot have it", func(s *scene) { s.DropsIPMode = true; s.service("old").Ports = tcp(80, 22) }, bothNodes + " true Serving", ""},
 	})
 }
 

@@ -44,9 +44,12 @@ func (n *node) advertises(addr netip.Addr) bool {
 	return !n.Lost && contains(n.report.Advertised, addr)
 }
 
-// soundAdvertiser finds a node that advertises an address, is not excluded and has its agent, or returns nil.
+// soundAdvertiser finds a node that advertises an address, is not excluded, has its agent
+// and can deliver, or returns nil.
 func (d *decider) soundAdvertiser(addr netip.Addr) *node {
-	sound := func(n *node) bool { return n.advertises(addr) && n.included() && len(d.downAgents[n.Name]) == 0 }
+	sound := func(n *node) bool {
+		return n.advertises(addr) && n.included() && len(d.downAgents[n.Name]) == 0 && n.addressFault(addr) == nil
+	}
 	lists := [][]*node{d.net.agents}
 	if d.svc.Local {
 		lists = [][]*node{d.withEndpoints(d.svc.Key, model.FamilyOf(addr), d.net.agents), d.net.agents}
@@ -179,6 +182,9 @@ func (d *decider) whyUnadvertised(record *model.Record) *finding {
 	if problem := d.net.nodeProblem(nodes, anyLink); problem != nil {
 		return failure(model.ReasonUnanswered, "Nobody advertises %s. %s", record.Addr, problem.Message).mayPass()
 	}
+	if faults := d.faultsFor(record.Addr, nodes); len(faults) > 0 {
+		return notDelivered(record.Addr.String(), faults)
+	}
 	return announcing(record.Addr)
 }
 
@@ -197,15 +203,21 @@ func (d *decider) routeObstacle(record *model.Record) *finding {
 }
 
 func (d *decider) routeHealth(record *model.Record) []*finding {
-	if d.soundAdvertiser(record.Addr) != nil {
-		return []*finding{d.net.nodeProblem(advertisers(d.net.troubled, record.Addr), anyLink)}
+	if sound := d.soundAdvertiser(record.Addr); sound != nil {
+		return []*finding{
+			d.deliveryHealth(record.Addr, []*node{sound}),
+			d.net.nodeProblem(advertisers(d.net.troubled, record.Addr), anyLink),
+		}
 	}
 	d.watch(topicNodes)
 	advertisers := advertisers(d.net.agents, record.Addr)
 	if len(advertisers) == 0 {
 		return []*finding{d.whyUnadvertised(record)}
 	}
-	findings := []*finding{d.unattended(record, advertisers), d.net.nodeProblem(advertisers, anyLink)}
+	findings := []*finding{
+		d.unattended(record, advertisers), d.deliveryHealth(record.Addr, advertisers),
+		d.net.nodeProblem(advertisers, anyLink),
+	}
 	if !slices.ContainsFunc(advertisers, (*node).included) {
 		if nodes, _ := d.able(record); !slices.ContainsFunc(nodes, (*node).included) {
 			findings = append(findings, excludedUsed())

@@ -121,6 +121,10 @@ func (d *decider) offered(addr netip.Addr) (*pool, *finding) {
 	if owner := d.net.owners[addr]; owner != "" && !d.asksForVIP(addr) {
 		return nil, failure(model.ReasonAddressInUse, "%s belongs to %s: ask for another address.", addr, owner)
 	}
+	// An address that already serves is not given up for this.
+	if owner := d.clusterOwner(addr); owner != "" && !d.shows(addr, d.svc.Ingress) {
+		return nil, failure(model.ReasonAddressInUse, "%s belongs to %s: ask for another address.", addr, owner)
+	}
 	return p, nil
 }
 
@@ -149,11 +153,6 @@ func (d *decider) claim(addr netip.Addr) (*model.Record, *finding) {
 		// Of two Services that show one address, the first to record it has it.
 		if key != d.svc.Key && (slices.Contains(other.unarbitrated(), addr) || !d.shows(addr, d.svc.Ingress)) {
 			return nil, failure(model.ReasonAddressInUse, "Service %s has %s in its status or spec.externalIPs: ask for another address, or free that one.", key, addr)
-		}
-	}
-	if d.asksForVIP(addr) {
-		if fault := d.apiPortClash(addr); fault != nil {
-			return nil, fault
 		}
 	}
 	return d.newRecord(addr, p)
@@ -242,7 +241,9 @@ func (d *decider) unfit(p *pool, family model.Family) *finding {
 // that a machine once answered for come last, and are probed again.
 func (d *decider) allocate(family model.Family, pools []*pool) (*model.Record, *finding) {
 	for _, addr := range sortedAddrs(d.reservedFor[d.svc.Key]) {
-		if p := d.poolOf(addr); model.FamilyOf(addr) == family && slices.Contains(pools, p) && d.asked(addr, p.Name) && d.net.owners[addr] == "" {
+		p := d.poolOf(addr)
+		free := d.net.owners[addr] == "" && d.clusterOwner(addr) == ""
+		if free && model.FamilyOf(addr) == family && slices.Contains(pools, p) && d.asked(addr, p.Name) {
 			return d.newRecord(addr, p)
 		}
 	}
@@ -254,6 +255,9 @@ func (d *decider) allocate(family model.Family, pools []*pool) (*model.Record, *
 	d.watch(topicFreed)
 	var full []string
 	for _, p := range pools {
+		if overlap := d.clusterOverlap(p, false); overlap != nil {
+			return nil, failure(model.ReasonPoolExhausted, "No %s address is free. %s", family, overlap.Message)
+		}
 		full = append(full, p.Name)
 	}
 	return nil, failure(model.ReasonPoolExhausted, "No %s address is free in Pool %s: add addresses to it, delete a Service, or share an address with the annotation %s.", family, listed(full), model.AnnotationShare)
@@ -265,8 +269,9 @@ func (d *decider) lowestFree(family model.Family, pools []*pool, trySquatted boo
 		pools = append([]*pool{d.poolOf(first)}, pools...)
 	}
 	for _, p := range pools {
-		addr, ok := d.spaceOf(p).Lowest(family, &d.taken, func(addr netip.Addr) bool {
-			return d.net.owners[addr] != "" || (d.squatters[addr] != "" && !trySquatted) || d.promised(addr, p)
+		addr, ok := d.outsideClusterRanges(d.spaceOf(p)).Lowest(family, &d.taken, func(addr netip.Addr) bool {
+			owned := d.net.owners[addr] != "" || d.clusterUser(addr) != ""
+			return owned || (d.squatters[addr] != "" && !trySquatted) || d.promised(addr, p)
 		})
 		if ok {
 			return addr, p

@@ -36,6 +36,8 @@ func (d *decider) whyUnheld(record *model.Record) *finding {
 		return failure(model.ReasonUnanswered, "Nobody answers for %s: "+cause, record.Addr, nodeList(nodes)).mayPass()
 	}
 	problem := d.net.nodeProblem(r.forwarding, linkName(record))
+	lostHolders := filter(d.holders(record.Addr), func(n *node) bool { return n.Lost })
+	faults := d.faultsFor(record.Addr, r.forwarding)
 	switch {
 	case len(r.live) == 0:
 		return unanswered("the nodes that could hold it (%s) have stopped reporting. Bring one back.", r.allowed)
@@ -43,10 +45,17 @@ func (d *decider) whyUnheld(record *model.Record) *finding {
 		return unanswered("its link is down on %s. Bring the link up.", r.live)
 	case len(r.forwarding) == 0:
 		return unanswered("kube-proxy does not forward on %s. Start or repair it.", r.up)
+	case len(lostHolders) > 0:
+		return failure(model.ReasonUnanswered, "Node %s last reported holding %s, and has stopped reporting. "+
+			"No other node has taken the address, so that node may still answer for it with outdated rules: "+
+			"check the node and its connection to the API server, or shut it down.",
+			nodeList(lostHolders), record.Addr).mayPass()
 	case problem != nil:
 		return failure(model.ReasonUnanswered, "Nobody answers for %s. %s", record.Addr, problem.Message).mayPass()
 	case d.svc.Local && len(d.withEndpoints(d.svc.Key, model.FamilyOf(record.Addr), r.forwarding)) == 0:
 		return noEndpoints(model.FamilyOf(record.Addr))
+	case len(faults) > 0:
+		return notDelivered(record.Addr.String(), faults)
 	case d.published(record):
 		return unanswered("none of %s has taken it. Check that their agents run, and read their logs.", r.forwarding)
 	default:
@@ -62,10 +71,6 @@ func (d *decider) answeringNode(record *model.Record, nodes []*node) *finding {
 		if mac == "" || culprit == nil || find(nodes, witness.Name) == nil || witness.Lost || contains(culprit.report.Held, record.Addr) {
 			continue
 		}
-		if lax := laxARP(record, []*node{culprit}); lax != nil {
-			lax.Ready = false
-			return lax
-		}
 		return failure(model.ReasonAddressConflict, "Node %s answers for %s from %s, but not through berth: stop the MetalLB speaker, kube-vip or keepalived there, or remove the address from its link.", culprit.Name, record.Addr, mac).mayPass()
 	}
 	return nil
@@ -78,6 +83,7 @@ func (d *decider) health(record *model.Record) []*finding {
 	case record.APIServer && !d.net.vips[record.Addr]:
 		findings = append(findings, failure(model.ReasonUnanswered, "No agent hears berth vip serve %s: start it on the control planes, or ask for another address.", record.Addr).mayPass())
 	case record.APIServer:
+		findings = append(findings, d.apiAddressHealth(record)...)
 	case d.net.vips[record.Addr]:
 		findings = append(findings, failure(model.ReasonAddressConflict, "berth vip now serves %s for the API server: ask for that address, or another, with the annotation %s.", record.Addr, model.AnnotationAddresses))
 	case record.L2:
@@ -89,9 +95,7 @@ func (d *decider) health(record *model.Record) []*finding {
 	if d.svc.Local {
 		findings = append(findings, d.endpointHealth(model.FamilyOf(record.Addr)))
 	}
-	if name := d.net.reportedBy[record.Addr]; name != "" {
-		findings = append(findings, note(model.ReasonAddressOnNode, "Node %s reports %s as its own address, which breaks its logs and routes when the address moves: start its kubelet with --node-ip.", name, record.Addr))
-	}
+	findings = append(findings, d.unappliedPlacement(record), d.clusterConflict(record.Addr), d.loneEBPF(record))
 	if d.poolOf(record.Addr) == nil {
 		findings = append(findings, note(model.ReasonOutsidePool, "%s is no longer in any Pool, and the Service keeps it. Put it back in a Pool, or get another with: berth move svc/%s -n %s", record.Addr, d.svc.Name, d.svc.Namespace))
 	}
@@ -122,7 +126,8 @@ func (d *decider) wireHealth(record *model.Record) []*finding {
 	if d.svc.Local && len(d.withEndpoints(d.svc.Key, model.FamilyOf(record.Addr), holders)) == 0 {
 		findings = append(findings, noEndpoints(model.FamilyOf(record.Addr)))
 	}
-	findings = append(findings, laxARP(record, d.net.lax), d.net.nodeProblem(holders, linkName(record)), linkHealth(record, holders[0]))
+	findings = append(findings, d.deliveryHealth(record.Addr, holders))
+	findings = append(findings, d.net.nodeProblem(holders, linkName(record)), linkHealth(record, holders[0]))
 	if !slices.ContainsFunc(holders, (*node).included) && !d.hasIncludedCarrier(record) {
 		findings = append(findings, excludedUsed())
 	}
@@ -168,19 +173,6 @@ func (d *decider) unheard(record *model.Record, holders []*node) *finding {
 		}
 	}
 	return nil
-}
-
-func laxARP(record *model.Record, nodes []*node) *finding {
-	var lax []*node
-	for i := 0; i < len(nodes) && len(lax) <= mostListed && record.Addr.Is4(); i++ {
-		if _, linked := nodes[i].linkFor(record); linked && nodes[i].report.IPVS && !nodes[i].report.StrictARP {
-			lax = append(lax, nodes[i])
-		}
-	}
-	if len(lax) == 0 {
-		return nil
-	}
-	return note(model.ReasonStrictARPOff, "kube-proxy runs IPVS without strict ARP on %s, so every such node answers for %s and failover is unreliable: set ipvs.strictARP to true in kube-proxy's configuration and restart it.", nodeList(lax), record.Addr)
 }
 
 func linkHealth(record *model.Record, holder *node) *finding {

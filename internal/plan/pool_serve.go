@@ -25,6 +25,9 @@ func (d *decider) servePool() offer {
 		if s.want, s.obstacle = d.choose(family); s.want != nil {
 			d.kept = append(d.kept, s.want.Addr)
 			s.obstacle = d.obstacle(s.want)
+			if s.want.UseIndex(d.svc.Key) < 0 && d.unsafeToPublish(s.want) != nil {
+				s.want = nil
+			}
 		}
 		slots = append(slots, s)
 	}
@@ -60,6 +63,9 @@ func (d *decider) obstacle(record *model.Record) *finding {
 	if clash := d.portClash(record); clash != nil {
 		return clash
 	}
+	if refusal := d.unsafeToPublish(record); refusal != nil {
+		return refusal
+	}
 	// A record counts only once the watch has shown it, and with it every earlier record of the Service.
 	if record.UseIndex(d.svc.Key) < 0 {
 		if !d.shows(record.Addr, d.svc.Ingress) && record.L2 && !d.asksForVIP(record.Addr) {
@@ -70,10 +76,13 @@ func (d *decider) obstacle(record *model.Record) *finding {
 		}
 		return announcing(record.Addr)
 	}
-	if record.BGP && !record.L2 && !d.published(record) && !record.APIServer {
+	if d.onAPIAddress(record) {
+		return d.apiAddressObstacle(record)
+	}
+	if record.BGP && !record.L2 && !d.published(record) {
 		return d.routeObstacle(record)
 	}
-	if d.published(record) || !record.L2 || record.APIServer {
+	if d.published(record) || !record.L2 {
 		return nil
 	}
 	if mac := d.stranger(record.Addr); mac != "" {
@@ -94,12 +103,12 @@ func (d *decider) fill(result *offer, s slot) {
 	if s.want != nil {
 		d.out.Target = append(d.out.Target, s.want.Addr)
 		if d.maintain(s.want, publish || (old != nil && old.Addr == s.want.Addr)) {
-			result.ingress = append(result.ingress, model.Ingress{Addr: s.want.Addr})
+			result.ingress = append(result.ingress, d.poolIngress(s.want))
 			result.findings = append(result.findings, d.health(s.want)...)
 		}
 	}
 	if old != nil && (s.want == nil || old.Addr != s.want.Addr) && d.maintain(old, true) {
-		result.ingress = append(result.ingress, model.Ingress{Addr: old.Addr})
+		result.ingress = append(result.ingress, d.poolIngress(old))
 	}
 	if s.obstacle != nil && result.secured {
 		missing := note(model.ReasonFamilyMissing, "The Service has no %s address yet. %s", s.family, s.obstacle.Message)
@@ -140,7 +149,7 @@ func (d *decider) keepPoolAddresses() (ingress []model.Ingress) {
 	}
 	for _, family := range d.svc.Families {
 		if record := d.held(family); record != nil && d.maintain(record, true) {
-			ingress = append(ingress, model.Ingress{Addr: record.Addr})
+			ingress = append(ingress, d.poolIngress(record))
 		}
 	}
 	return ingress
@@ -149,8 +158,8 @@ func (d *decider) keepPoolAddresses() (ingress []model.Ingress) {
 // maintain brings a record up to date, and reports whether its address may be in the status.
 func (d *decider) maintain(record *model.Record, publish bool) bool {
 	d.kept = append(d.kept, record.Addr)
-	// kube-proxy would take the port from its owner, so the address stays out of the status, and stays the Service's.
-	if d.portClash(record) != nil {
+	// The nodes' proxy would do harm with the address, so it stays out of the status, and stays the Service's.
+	if d.portClash(record) != nil || d.unsafeToPublish(record) != nil {
 		return false
 	}
 	next := d.updated(record)
@@ -170,24 +179,46 @@ func (d *decider) maintain(record *model.Record, publish bool) bool {
 func (d *decider) updated(record *model.Record) *model.Record {
 	next := *record
 	next.Uses = slices.Clone(record.Uses)
-	if i := record.UseIndex(d.svc.Key); i >= 0 {
-		next.Uses[i] = d.useAfter(record.Uses[i])
-	} else {
+	if record.UseIndex(d.svc.Key) < 0 {
 		next.Uses = append(next.Uses, d.use())
+	}
+	use := &next.Uses[next.UseIndex(d.svc.Key)]
+	*use = d.useAfter(*use)
+	if d.onAPIAddress(record) {
+		use.Ports = onlyAmong(use.Ports, d.planAPIAddress(record).ports)
 	}
 	if d.mayStay(&next) && !d.shouldJoinAnother(record) {
 		next.ShareKey = d.req.ShareKey
 	}
 	next.NeverOnExcludedNodes = d.options.StrictExclusion
-	next.APIServer = record.APIServer || d.asksForVIP(record.Addr)
+	next.APIServer = d.onAPIAddress(record)
 	if p := d.poolOf(record.Addr); p != nil && p.fault == nil {
-		next.Placement = p.Placement
+		if d.placementRefusal(record, p) == nil {
+			next.Placement = p.Placement
+		}
 		// The old name stays while it is asked for, or a new Pool of that name would renumber the Service.
 		if !slices.ContainsFunc(append(d.sharers(record), d.svc), func(user *service) bool { return user.request.Pool == record.Pool }) || record.Pool == "" {
 			next.Pool = p.Name
 		}
 	}
 	return &next
+}
+
+// poolIngress is the entry of the status for a record's address.
+func (d *decider) poolIngress(record *model.Record) model.Ingress {
+	return model.Ingress{Addr: record.Addr, Proxy: d.onAPIAddress(record) && d.proxiesAPIAddress(record)}
+}
+
+// unsafeToPublish says why the nodes' data plane must not see an address in the Service's status, or is nil.
+func (d *decider) unsafeToPublish(record *model.Record) *finding {
+	if d.onAPIAddress(record) {
+		return d.planAPIAddress(record).refusal
+	}
+	ignored := d.rangesIgnoredByEBPF(record)
+	if ignored != nil && (d.net.cilium.replacesKubeProxy || d.believes(d.net.ebpf)) {
+		return ignored
+	}
+	return nil
 }
 
 func announcing(addr netip.Addr) *finding {

@@ -111,7 +111,7 @@ func TestChoiceOfAddress(t *testing.T) {
 			s.web().LoadBalancerIP = "198.18.1.1"
 			s.settle()
 			s.web().Ports = tcp(80, 6443)
-		}, "[] false PortInUse", "API server"},
+		}, "[198.18.1.1] false PortInUse", "API server"},
 		{"sharers leave a stranger's address together", func(s *scene) {
 			s.pool("lan", "198.18.1.1-198.18.1.9")
 			s.mute, s.service("old").Ports, s.service("old").Annotations[model.AnnotationShare] = true, tcp(81), "k"
@@ -177,16 +177,16 @@ func TestHealthOfAPublishedAddress(t *testing.T) {
 	run(t, []row{
 		{"no agents", then(func(s *scene, _ *model.Report) { s.Reports = nil }), dead + "NoAgent", "get pods"},
 		{"nobody holds it", then(func(_ *scene, r *model.Report) { r.Held = nil }), dead + "Unanswered", "none of n1, n2"},
-		{"the holder is lost", then(func(s *scene, _ *model.Report) { s.Nodes[0].Lost = true }), dead + "Unanswered", "none of n2"},
+		{"the holder is lost", then(func(s *scene, _ *model.Report) { s.Nodes[0].Lost = true }), dead + "Unanswered", "Node n1 last reported holding"},
 		{"the holder's agent restarts", then(agentDown(time.Second)), alive + "Serving", ""},
 		{"the holder's agent stays down", then(agentDown(2 * time.Minute)), dead + "Unanswered", "agent on n1 has been down"},
 		{"a standby hears nothing", then(func(s *scene, _ *model.Report) { s.Reports[1].Unanswered = ipam.Expand([]string{"198.18.1.1"}) }), dead + "Unanswered", "Node n2 gets no answer"},
 		{"links down", then(func(s *scene, r *model.Report) { r.Held, r.Links[0].Up, s.Reports[1].Links[0].Up = nil, false, false }), dead + "Unanswered", "link is down"},
 		{"no kube-proxy", then(func(s *scene, r *model.Report) { r.Held, r.Forwarding, s.Reports[1].Forwarding = nil, false, false }), dead + "Unanswered", "kube-proxy"},
-		{"no such link", then(func(s *scene, r *model.Report) { r.Held, s.Pools[0].Interfaces = nil, []string{"eth9"} }), dead + "NoNodeOnSubnet", "eth9"},
+		{"no such link", then(func(s *scene, r *model.Report) { r.Held, s.Pools[0].Interfaces = nil, []string{"eth9"} }), dead + "Unanswered", "eth9"},
 		{"no node selected", then(func(s *scene, r *model.Report) {
 			r.Held, s.Pools[0].NodeSelectors = nil, model.Selectors{{Labels: map[string]string{"edge": "true"}}}
-		}), dead + "NoEligibleNode", "nodeSelectors"},
+		}), dead + "Unanswered", "nodeSelectors"},
 		{"another tool on a node", then(func(_ *scene, r *model.Report) { r.Foreign = map[netip.Addr]string{addr: "02:00:00:00:00:02"} }), dead + "AddressConflict", "Node n2 answers"},
 		{"an agent's problem", then(func(_ *scene, r *model.Report) { r.Problems = []model.Problem{{Reason: "X", Message: "Do Y."}} }), alive + "NodeProblem", "n1 reports X: Do Y."},
 		{"a problem of another link", then(func(_ *scene, r *model.Report) { r.Problems = []model.Problem{{Reason: "X", Link: "eth1"}} }), alive + "Serving", ""},
@@ -195,7 +195,6 @@ func TestHealthOfAPublishedAddress(t *testing.T) {
 			r.Links = append(r.Links, model.Link{Name: "eth1", DefaultRoute: true})
 		}), alive + "AsymmetricRoute", "conf/eth0/rp_filter=2"},
 		{"wireless", then(func(_ *scene, r *model.Report) { r.Links[0].Wireless = true }), alive + "WirelessLink", ""},
-		{"a Node reports it", then(func(s *scene, _ *model.Report) { s.Nodes[0].Internal = []netip.Addr{addr} }), alive + "AddressOnNode", "--node-ip"},
 		{"its Pool turns bad", then(func(s *scene, _ *model.Report) { s.Pools[0].Addresses = append(s.Pools[0].Addresses, "nonsense") }), alive + "Serving", ""},
 		{"its Pool closes", then(func(s *scene, _ *model.Report) { s.Pools[0].Namespaces = []string{"shop"} }), alive + "Serving", ""},
 	})

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"berth.dev/berth/internal/ipam"
 	"berth.dev/berth/internal/model"
 )
@@ -28,11 +30,18 @@ type pool struct {
 	fault *finding
 	// used counts the records. SetRecord keeps it true.
 	used int64
+	// unapplied counts the published records that have another placement than the Pool. SetRecord keeps it true.
+	unapplied int64
+	// clusterAddrs holds the cluster IPs and pods' addresses that are in the Pool.
+	clusterAddrs map[netip.Addr]struct{}
 }
 
 func (p *pool) count(record *model.Record, step int64) {
 	if record != nil && p.space.Contains(record.Addr) && (p.fault == nil || record.Pool == p.Name) {
 		p.used += step
+		if record.Published && !p.places(record) {
+			p.unapplied += step
+		}
 	}
 }
 
@@ -80,6 +89,7 @@ func (c *Cluster) orderedPools() []*pool {
 		for _, record := range c.records {
 			p.count(record, 1)
 		}
+		p.clusterAddrs = c.clusterAddrsIn(p.space)
 		pools = append(pools, p)
 	}
 	slices.SortFunc(pools, func(a, b *pool) int {
@@ -132,11 +142,36 @@ func (p *pool) overlap(seniors []*pool) *finding {
 
 func selectorMistakes(field string, selectors model.Selectors) (mistakes []string) {
 	for i, selector := range selectors {
+		for _, mistake := range labelMistakes(selector) {
+			mistakes = append(mistakes, fmt.Sprintf("spec.%s[%d]: %s", field, i, mistake))
+		}
 		for _, e := range selector.Expressions {
 			if !e.Valid() {
 				mistakes = append(mistakes, fmt.Sprintf("spec.%s[%d]: operator %q with %d values: write In or NotIn with values, or Exists or DoesNotExist with none", field, i, e.Operator, len(e.Values)))
 			}
 		}
+	}
+	return mistakes
+}
+
+// labelMistakes applies Kubernetes' own rules, by which the agents read a selector.
+func labelMistakes(selector model.Selector) (mistakes []string) {
+	check := func(key string, values ...string) {
+		if len(validation.IsQualifiedName(key)) > 0 {
+			mistakes = append(mistakes, fmt.Sprintf("%q is not a label key: write it as example.com/name", key))
+		}
+		for _, value := range values {
+			if len(validation.IsValidLabelValue(value)) > 0 {
+				mistakes = append(mistakes, fmt.Sprintf("%q is not a label value: "+
+					"write one value of up to 63 letters, digits, dashes, underscores and dots", value))
+			}
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(selector.Labels)) {
+		check(key, selector.Labels[key])
+	}
+	for _, e := range selector.Expressions {
+		check(e.Key, e.Values...)
 	}
 	return mistakes
 }
@@ -196,14 +231,14 @@ func (c *Cluster) Pools() []PoolUse {
 func (c *Cluster) poolStatus(p *pool) model.PoolStatus {
 	status := model.PoolStatus{Generation: p.Generation, Used: p.used, Free: "0"}
 	if p.fault != nil {
-		status.Condition = p.fault.Condition
+		status.Condition = p.withUnapplied(p.fault)
 		return status
 	}
 	skipped := c.skippedIn(p)
-	free := p.space.Size()
-	free.Sub(free, big.NewInt(status.Used+int64(len(skipped))))
+	free := c.outsideClusterRanges(p.space).Size()
+	free.Sub(free, big.NewInt(status.Used-c.usedInClusterRanges(p)+int64(len(skipped))))
 	status.Free, status.Skipped = free.String(), skipped[:min(len(skipped), maxSkipped)]
-	status.Condition = c.poolCondition(p, free.Sign() > 0).Condition
+	status.Condition = p.withUnapplied(c.poolCondition(p, free.Sign() > 0))
 	return status
 }
 
@@ -217,6 +252,9 @@ func (c *Cluster) skippedIn(p *pool) (skipped []model.Skipped) {
 			owners[addr] = "Service " + sortedKeys(c.shownBy[addr])[0].String()
 		}
 	}
+	for addr := range p.clusterAddrs {
+		owners[addr] = c.clusterUser(addr)
+	}
 	net := c.network()
 	for _, r := range p.space.Ranges() {
 		i, _ := slices.BinarySearchFunc(net.owned, r.From(), netip.Addr.Compare)
@@ -224,8 +262,9 @@ func (c *Cluster) skippedIn(p *pool) (skipped []model.Skipped) {
 			owners[net.owned[i]] = net.owners[net.owned[i]]
 		}
 	}
+	offered := c.outsideClusterRanges(p.space)
 	for _, addr := range sortedAddrs(owners) {
-		if c.records[addr] == nil && p.space.Contains(addr) {
+		if c.records[addr] == nil && offered.Contains(addr) {
 			skipped = append(skipped, model.Skipped{Addr: addr, Owner: owners[addr]})
 		}
 	}
@@ -233,8 +272,13 @@ func (c *Cluster) skippedIn(p *pool) (skipped []model.Skipped) {
 }
 
 func (c *Cluster) poolCondition(p *pool, hasFree bool) *finding {
+	// No node is on the subnet of such a Pool either, which would be the wrong thing to correct.
+	overlap := c.clusterOverlap(p, hasFree)
+	if overlap != nil && !hasFree {
+		return overlap
+	}
 	if p.L2 {
-		for _, r := range p.space.Ranges() {
+		for _, r := range c.outsideClusterRanges(p.space).Ranges() {
 			if _, fault := c.carriers(&model.Record{Addr: r.From(), Pool: p.Name, Placement: p.Placement}); fault != nil {
 				return fault
 			}
@@ -244,6 +288,12 @@ func (c *Cluster) poolCondition(p *pool, hasFree bool) *finding {
 		if fault := c.routing(&model.Record{Pool: p.Name, Placement: p.Placement}).fault; fault != nil {
 			return fault
 		}
+	}
+	if fault := c.whyUnapplied(p); fault != nil {
+		return fault
+	}
+	if overlap != nil {
+		return overlap
 	}
 	if !hasFree {
 		return note(model.ReasonPoolExhausted, "Pool %s has no free address: add some to spec.addresses before more Services need one.", p.Name)

@@ -32,6 +32,9 @@ func (c *Cluster) SetReport(name string, report *model.Report) []Topic {
 	c.indexReport(name, before, false)
 	c.indexReport(name, after, true)
 	topics := append(c.foreignChanges(before, after), listenerChanges(before.Listeners, after.Listeners)...)
+	topics = append(topics, forwardingChanges(before.ForwardedPorts, after.ForwardedPorts)...)
+	topics = append(topics, c.faultChanges(before.DeliveryFaults, after.DeliveryFaults)...)
+	mark(c.faultyNodes, name, len(after.DeliveryFaults) > 0)
 	if old == nil || report == nil || !reflect.DeepEqual(lasting(*old), lasting(*report)) {
 		return slices.Concat(topics, c.networkChanged(), c.nodeTopics(c.nodes[name], old), c.nodeTopics(c.nodes[name], report))
 	}
@@ -55,14 +58,17 @@ func (c *Cluster) nodeTopics(value *model.Node, report *model.Report) []Topic {
 	alone := newNetwork()
 	alone.add(&node{Node: value, report: report})
 	report = cmp.Or(report, &model.Report{})
-	if len(alone.lax) > 0 || (len(alone.troubled) > 0 && len(rangesOf(report.Advertised)) > 0) {
+	if len(alone.troubled) > 0 && len(rangesOf(report.Advertised)) > 0 {
 		return []Topic{topicAll}
 	}
 	topics := slices.Concat([]Topic{topicNodes, topicNode(value.Name)}, c.recordedIn(report.Held), c.recordedIn(report.Unanswered))
 	for _, addr := range slices.Concat(sortedAddrs(alone.owners), report.APIAddresses, sortedAddrs(report.Foreign)) {
 		topics = append(topics, topicAddress(addr))
 	}
-	return topics
+	if len(alone.ebpf) > 0 {
+		topics = append(topics, topicDataPlane)
+	}
+	return append(topics, c.faultChanges(nil, report.DeliveryFaults)...)
 }
 
 func (c *Cluster) indexReport(name string, report *model.Report, present bool) {
@@ -120,6 +126,7 @@ func (d *decider) stranger(addr netip.Addr) string {
 // lasting is a report without the parts that concern single addresses and ports.
 func lasting(report model.Report) model.Report {
 	report.Held, report.Unanswered, report.Advertised, report.Foreign, report.Listeners = nil, nil, nil, nil, nil
+	report.ForwardedPorts, report.DeliveryFaults = nil, nil
 	return report
 }
 
@@ -199,6 +206,28 @@ func listenerChanges(before, after []model.Listener) (topics []Topic) {
 		}
 	}
 	return topics
+}
+
+func forwardingChanges(before, after map[model.ForwardedPort]bool) (topics []Topic) {
+	for _, forwarded := range changedKeys(before, after) {
+		topics = append(topics, topicPort(forwarded.Port))
+	}
+	return topics
+}
+
+// changedKeys lists the members of one set that the other lacks.
+func changedKeys[K comparable](a, b map[K]bool) (changed []K) {
+	for key := range a {
+		if !b[key] {
+			changed = append(changed, key)
+		}
+	}
+	for key := range b {
+		if !a[key] {
+			changed = append(changed, key)
+		}
+	}
+	return changed
 }
 
 func contains(set *netipx.IPSet, addr netip.Addr) bool { return set != nil && set.Contains(addr) }

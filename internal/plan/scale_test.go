@@ -114,6 +114,17 @@ var estateChanges = map[string]func(*estate){
 		e.react(e.SetReport(old.Node, &next))
 		e.react(e.SetReport(old.Node, old))
 	},
+	"fault": func(e *estate) {
+		old := &e.snapshot.Reports[1]
+		next := *old
+		next.DeliveryFaults = []model.DeliveryFault{{Confirmed: true, Addresses: ipam.Expand([]string{"198.18.128.1"})}}
+		e.react(e.SetReport(old.Node, &next))
+		e.react(e.SetReport(old.Node, old))
+	},
+	"pod": func(e *estate) {
+		e.react(e.SetPod(newcomer, &model.Pod{Key: newcomer, Addresses: []netip.Addr{ip("10.244.0.9")}}))
+		e.react(e.SetPod(newcomer, nil))
+	},
 	"slice": func(e *estate) {
 		old := &e.snapshot.Endpoints[0]
 		next := *old

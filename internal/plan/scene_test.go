@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -23,8 +24,10 @@ type scene struct {
 	model.Snapshot
 	Options
 	// mute keeps the agents from taking up addresses.
-	mute    bool
-	version int
+	mute bool
+	// released names the agents that never report forwarded ports, as those of the first release.
+	released []string
+	version  int
 }
 
 func newScene() *scene {
@@ -125,6 +128,48 @@ func (s *scene) apply(svc *model.Service, d Decision) {
 		}
 		s.Reports[0].Held = ipam.Expand(ipam.Compact(held))
 	}
+	for i := range s.Reports {
+		s.reportForwarding(&s.Reports[i])
+	}
+}
+
+// reportForwarding has an agent forward what the records ask of its node.
+func (s *scene) reportForwarding(report *model.Report) {
+	forwarded := map[model.ForwardedPort]bool{}
+	forward := func(addr netip.Addr, use model.Use) {
+		for _, port := range use.Ports {
+			if port.NodePort != 0 && !slices.Contains(s.released, report.Node) {
+				forwarded[model.ForwardedPort{Addr: addr, Port: port.Port}] = true
+			}
+		}
+	}
+	for _, record := range s.NodeServices {
+		for _, address := range record.Addresses {
+			if record.Forward && address.Node == report.Node {
+				forward(address.Addr, record.Use)
+			}
+		}
+	}
+	for _, record := range s.Records {
+		for _, use := range record.Uses {
+			if record.APIServer {
+				forward(record.Addr, use)
+			}
+		}
+	}
+	if !maps.Equal(report.ForwardedPorts, forwarded) {
+		report.ForwardedPorts = forwarded
+		s.next()
+	}
+}
+
+// modes lists the ipMode of each of web's addresses.
+func (s *scene) modes() string {
+	var modes []string
+	for _, entry := range s.web().Ingress {
+		modes = append(modes, map[bool]string{true: "Proxy", false: "VIP"}[entry.Proxy])
+	}
+	return strings.Join(modes, " ")
 }
 
 // row is a change to the scene, and what web ends with: "ADDRESSES READY REASON", and a part of the message.

@@ -123,7 +123,7 @@ func (d *decider) cannotJoin(record *model.Record) *finding {
 
 // portClash finds a port that the Service may not have on an address. Whoever recorded it first keeps it.
 func (d *decider) portClash(record *model.Record) *finding {
-	if record.APIServer || d.takenByVIP(record.Addr) {
+	if !d.onAPIAddress(record) && d.takenByVIP(record.Addr) {
 		if clash := d.apiPortClash(record.Addr); clash != nil {
 			return clash
 		}

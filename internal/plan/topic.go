@@ -28,6 +28,7 @@ const (
 	kindAll
 	kindNode
 	kindNodes
+	kindDataPlane
 	kindFreed
 	kindPoolStatus
 )
@@ -37,6 +38,8 @@ var (
 	topicAll = Topic{kind: kindAll}
 	// topicNodes is touched when any node changes. A Decision that is not settled has it.
 	topicNodes = Topic{kind: kindNodes}
+	// topicDataPlane is touched when a node may have begun to forward by eBPF.
+	topicDataPlane = Topic{kind: kindDataPlane}
 	// topicFreed is touched when any address may have come free.
 	topicFreed = Topic{kind: kindFreed}
 	// TopicPoolStatus is touched when a Pool's or a BGPRouter's status may be out of date.

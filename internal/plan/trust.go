@@ -30,23 +30,29 @@ func (c *Cluster) takenByVIP(addr netip.Addr) bool {
 	return c.network().vips[addr] && !slices.ContainsFunc(c.holders(addr), func(n *node) bool { return n.denies(addr) })
 }
 
-// believesIPVS wants a second witness before it withdraws a Service that cannot be served under IPVS.
-func (d *decider) believesIPVS() bool {
-	if !d.net.ipvs || d.net.ipvsNodes > 1 || len(d.net.agents) == 1 {
-		return d.net.ipvs
+// believes reports whether what these nodes say of their data plane is cause to refuse the Service.
+// It wants a second witness before it withdraws an address that is served with ipMode VIP.
+func (d *decider) believes(witnesses []*node) bool {
+	if len(witnesses) != 1 || len(d.net.agents) == 1 {
+		return len(witnesses) > 0
 	}
-	served := d.nodeServices[d.svc.Key]
-	return served == nil || served.Forward || len(served.Addresses) == 0 || !d.dropsIPMode && !d.lacksNodePorts()
+	return !d.servedAsVIP()
 }
 
-func (d *decider) lacksNodePorts() bool {
-	return slices.ContainsFunc(d.svc.Ports, func(port model.ServicePort) bool { return port.NodePort == 0 })
+// servedAsVIP reports whether berth has an address in the Service's status that the nodes' proxy acts on.
+func (d *decider) servedAsVIP() bool {
+	recorded := d.nodeServices[d.svc.Key] != nil || len(d.recordsOf[d.svc.Key]) > 0
+	return recorded && slices.ContainsFunc(d.svc.Ingress, isVIP)
 }
 
+func isVIP(entry model.Ingress) bool { return entry.Addr.IsValid() && !entry.Proxy }
+
+// loneIPVS tells of the harm that an address with ipMode VIP does, if the one node that reports IPVS is right.
 func (d *decider) loneIPVS() *finding {
-	if !d.net.ipvs || d.believesIPVS() {
+	if len(d.net.ipvs) == 0 || d.believes(d.net.ipvs) {
 		return nil
 	}
-	lone := filter(d.net.agents, func(n *node) bool { return n.report.IPVS })
-	return note(model.ReasonNodeProblem, "Node %s alone reports kube-proxy in IPVS mode, where this Service's addresses cut it off from the other nodes: give it the others' mode, or give the Service an address from a Pool.", nodeList(lone))
+	return note(model.ReasonNodeProblem, "Node %s alone reports kube-proxy in IPVS mode, "+
+		"where this Service's addresses cut it off from the other nodes: "+
+		"give it the others' mode, or give the Service an address from a Pool.", nodeList(d.net.ipvs))
 }

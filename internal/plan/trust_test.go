@@ -22,6 +22,8 @@ func servedByFirstNode() *scene {
 	}
 	s.service("one-node").LoadBalancerIP = "198.18.0.11"
 	s.service("no-node-port").Ports[0].NodePort = 0
+	s.service("nodes").Annotations[sourceRangesAnnotation] = "192.0.2.0/24"
+	s.service("asked").Annotations[sourceRangesAnnotation] = "192.0.2.0/24"
 	s.settle()
 	s.mute = true
 	return s
@@ -30,7 +32,11 @@ func servedByFirstNode() *scene {
 func falseReport(random *rand.Rand, report model.Report, inUse []netip.Addr) model.Report {
 	maybe := func() bool { return random.IntN(2) == 0 }
 	some := func() []netip.Addr { return filter(inUse, func(netip.Addr) bool { return maybe() }) }
-	report.IPVS, report.Forwarding, report.StrictARP, report.APIAddresses = maybe(), maybe(), maybe(), some()
+	modes := []model.ProxyMode{"", model.ProxyIPVS, model.ProxyKubeRouter, model.ProxyCilium, model.ProxyCalicoEBPF}
+	report.ProxyMode, report.Forwarding, report.APIAddresses = modes[random.IntN(len(modes))], maybe(), some()
+	fault := model.DeliveryFault{Family: model.IPv4, Confirmed: maybe(), Addresses: ipam.Expand(ipam.Compact(some()))}
+	fault.Services = map[model.Key]bool{{Namespace: "default", Name: "nodes"}: maybe()}
+	report.DeliveryFaults = []model.DeliveryFault{fault}
 	report.Held, report.Unanswered = ipam.Expand(ipam.Compact(some())), ipam.Expand(ipam.Compact(some()))
 	report.Foreign = map[netip.Addr]string{}
 	for _, addr := range some() {
@@ -72,10 +78,10 @@ func TestAFalseReportTakesNoAddressFromAnotherNode(t *testing.T) {
 }
 
 func TestTrueReportsAreStillBelieved(t *testing.T) {
-	noNodePort := func(s *scene) { s.web().Ports[0].NodePort = 0; s.settle(); s.Reports[1].IPVS = true }
+	noNodePort := func(s *scene) { s.web().Ports[0].NodePort = 0; s.settle(); s.Reports[1].ProxyMode = model.ProxyIPVS }
 	run(t, []row{
 		{"one node under IPVS", noNodePort, bothNodes + " true NodeProblem", "n2 alone"},
-		{"two", func(s *scene) { noNodePort(s); s.Reports[0].IPVS = true }, "[] false Unsupported", "IPVS"},
+		{"two", func(s *scene) { noNodePort(s); s.Reports[0].ProxyMode = model.ProxyIPVS }, "[] false Unsupported", "IPVS"},
 		{"berth vip, heard by the holder", func(s *scene) {
 			s.web().Ports = tcp(6443)
 			s.served()

@@ -34,6 +34,7 @@ func (c *Cluster) SetService(key model.Key, value *model.Service) []Topic {
 			topics = append(topics, topicAddress(addr))
 		}
 	}
+	topics = append(topics, c.recount(c.clusterIPs, old.clusterIPs(), svc.clusterIPs())...)
 	return append(topics, c.addressChanges(old.addresses(), svc.addresses())...)
 }
 
@@ -55,6 +56,13 @@ func (s *service) addresses() []netip.Addr {
 		return nil
 	}
 	return append(s.shown(), s.request.Addresses...)
+}
+
+func (s *service) clusterIPs() []netip.Addr {
+	if s == nil {
+		return nil
+	}
+	return s.ClusterIPs
 }
 
 func addrsOf(ingress []model.Ingress) []netip.Addr {
@@ -259,15 +267,20 @@ func (c *Cluster) SetNamespace(name string, namespace *model.NamespaceLabels) []
 	return []Topic{topicNamespace(name)}
 }
 
-// SetPod notes a pod that has host ports.
+// SetPod notes a pod.
 func (c *Cluster) SetPod(key model.Key, pod *model.Pod) (topics []Topic) {
 	old := put(c.pods, key, pod)
 	if reflect.DeepEqual(old, pod) {
 		return nil
 	}
+	var addresses [2][]netip.Addr
 	for i, version := range []*model.Pod{old, pod} {
 		if version == nil {
 			continue
+		}
+		addresses[i] = version.Addresses
+		if version.Cilium != nil {
+			topics = append(topics, c.indexCiliumPod(version, i == 1)...)
 		}
 		if !version.AgentDown.IsZero() {
 			c.downAgents.Set(version.Node, key, i == 1)
@@ -278,7 +291,7 @@ func (c *Cluster) SetPod(key model.Key, pod *model.Pod) (topics []Topic) {
 			topics = append(topics, topicPort(listener.Port), topicPodPort(listener.Port))
 		}
 	}
-	return topics
+	return append(topics, c.recount(c.podIPs, addresses[0], addresses[1])...)
 }
 
 // SetDropsIPMode notes whether the API server is older than 1.30.

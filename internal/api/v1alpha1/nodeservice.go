@@ -20,12 +20,12 @@ type NodeService struct {
 type NodeServiceSpec struct {
 	Service ServiceUse `json:"service"`
 
-	// Forward is true when the addresses are published with ipMode Proxy, as under
-	// IPVS. Agents then pass each port on to its node port.
+	// Forward tells the agents to pass each port on to its node port, so that the
+	// addresses can be published with ipMode Proxy.
 	// +optional
 	Forward bool `json:"forward,omitempty"`
 
-	// Addresses lists where the Service is published.
+	// Addresses lists the nodes that are to serve. The Service's status has those that do.
 	// +optional
 	Addresses []NodeAddress `json:"addresses,omitempty"`
 }

@@ -9,7 +9,7 @@ kind: ClusterRole
 metadata:
   name: berth-controller
 rules:
-  # Pods are read for the host ports that they take.
+  # Pods are read for the host ports and addresses that they take, and for Cilium's version.
   - apiGroups: [""]
     resources: [namespaces, nodes, pods]
     verbs: [list, watch]
@@ -22,6 +22,15 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # Some settings of Cilium make it unsafe to publish a node's address.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cilium-config]
+    verbs: [list, watch]
+  # No Pool may hand out an address of the Services' own range.
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]

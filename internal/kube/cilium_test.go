@@ -1,0 +1,45 @@
+package kube
+
+import (
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func ciliumPod(image string) *corev1.Pod {
+	owner := metav1.OwnerReference{Kind: "DaemonSet", Controller: new(true)}
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{OwnerReferences: []metav1.OwnerReference{owner}},
+		Spec: corev1.PodSpec{
+			NodeName: "n1", HostNetwork: true, Containers: []corev1.Container{{Name: "cilium-agent", Image: image}},
+		},
+	}
+}
+
+func TestCiliumsReleaseIsReadFromItsImage(t *testing.T) {
+	for image, want := range map[string]struct{ dropsOtherPorts, cutsOffNodes bool }{
+		"quay.io/cilium/cilium:v1.18.4@sha256:00":         {false, false},
+		"quay.io/cilium/cilium:v1.19.0-rc.1":              {true, true},
+		"example.com:5000/mirrored-cilium-cilium:v1.19.4": {true, true},
+		"quay.io/cilium/cilium:v1.19.5":                   {true, false},
+		"quay.io/cilium/cilium:v1.20.0-pre.1":             {true, true},
+		"quay.io/cilium/cilium:v1.20.1":                   {true, false},
+		"example.com:5000/cilium@sha256:00":               {true, true},
+		"quay.io/cilium/cilium-ci:latest":                 {true, true},
+	} {
+		version := PodFromAPI(ciliumPod(image)).Cilium.Version
+		if version.DropsOtherPorts() != want.dropsOtherPorts || version.CutsOffNodes() != want.cutsOffNodes {
+			t.Errorf("%s: got %t and %t, want %+v", image, version.DropsOtherPorts(), version.CutsOffNodes(), want)
+		}
+	}
+}
+
+func TestOtherPodsDoNotPassForCilium(t *testing.T) {
+	confined, mirror := ciliumPod("cilium:v1.19.0"), ciliumPod("cilium:v1.19.0")
+	confined.Spec.HostNetwork = false
+	mirror.OwnerReferences[0].Kind = "Node"
+	if PodFromAPI(confined) != nil || PodFromAPI(mirror) != nil {
+		t.Errorf("got %+v and %+v", PodFromAPI(confined), PodFromAPI(mirror))
+	}
+}

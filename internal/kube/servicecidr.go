@@ -1,0 +1,58 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/internal/model"
+)
+
+// NewServiceCIDRClient returns a client for that kind alone, so that the agents need not load its API group.
+func NewServiceCIDRClient(config *rest.Config) (client.WithWatch, error) {
+	scheme := runtime.NewScheme()
+	if err := networkingv1.AddToScheme(scheme); err != nil {
+		return nil, fmt.Errorf("register ServiceCIDRs: %w", err)
+	}
+	mapper := meta.NewDefaultRESTMapper(nil)
+	mapper.Add(networkingv1.SchemeGroupVersion.WithKind("ServiceCIDR"), meta.RESTScopeRoot)
+	c, err := client.NewWithWatch(config, client.Options{Scheme: scheme, Mapper: mapper})
+	if err != nil {
+		return nil, fmt.Errorf("make a client for %s: %w", config.Host, err)
+	}
+	return c, nil
+}
+
+// ServiceCIDRFromAPI reads a ServiceCIDR.
+func ServiceCIDRFromAPI(in *networkingv1.ServiceCIDR) *model.ServiceCIDR {
+	return &model.ServiceCIDR{Name: in.Name, Prefixes: parsed(in.Spec.CIDRs, netip.ParsePrefix)}
+}
+
+// HasServiceCIDRs reports whether the API server has the kind, as it does from Kubernetes 1.33.
+func HasServiceCIDRs(ctx context.Context, c client.Reader) (bool, error) {
+	err := c.List(ctx, &networkingv1.ServiceCIDRList{}, client.Limit(1))
+	if IgnoreAbsent(err) != nil {
+		return false, fmt.Errorf("list ServiceCIDRs: %w", err)
+	}
+	return err == nil, nil
+}
+
+// listServiceCIDRs finds none for a user who may not read them, so that the rest of a snapshot is still of use.
+func listServiceCIDRs(ctx context.Context, config *rest.Config, into *[]model.ServiceCIDR) error {
+	c, err := NewServiceCIDRClient(config)
+	if err != nil {
+		return err
+	}
+	err = list(ctx, c, &networkingv1.ServiceCIDRList{}, ServiceCIDRFromAPI, into)
+	if apierrors.IsForbidden(err) {
+		return nil
+	}
+	return err
+}
