@@ -47,7 +47,7 @@ func (s *step) run(ctx context.Context) error {
 		s.memo.uid, s.memo.told, s.memo.contest, s.memo.passingSince = s.svc.UID, s.svc.Condition.Reason, contest{}, time.Time{}
 	}
 	if err := s.secure(ctx); isRefusal(err) && s.svc != nil {
-		s.Ingress, s.Condition, s.Passing = s.svc.Ingress, plan.RecordRefused(err), false
+		s.Ingress, s.Condition, s.Passing = s.ingressWithoutRecord(), plan.RecordRefused(err), false
 		return errors.Join(err, s.publish(ctx))
 	} else if err != nil {
 		return err
@@ -60,6 +60,16 @@ func (s *step) run(ctx context.Context) error {
 		return err
 	}
 	return s.release(ctx)
+}
+
+// ingressWithoutRecord is the status to write when a record is refused. Nothing may enter it,
+// but node addresses may leave: kube-proxy would otherwise go on taking a refused port from the host.
+func (s *step) ingressWithoutRecord() []model.Ingress {
+	enters := func(entry model.Ingress) bool { return !slices.Contains(s.svc.Ingress, entry) }
+	if s.Method == model.MethodNode && !slices.ContainsFunc(s.Ingress, enters) {
+		return s.Ingress
+	}
+	return s.svc.Ingress
 }
 
 // secure writes the records, which come before the status.

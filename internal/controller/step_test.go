@@ -110,6 +110,19 @@ func TestARefusedRecordIsToldAndRetried(t *testing.T) {
 	w.expect("web", "198.18.1.1", model.ReasonServing)
 }
 
+func TestARefusedRecordDoesNotLeaveTheHostsPortTaken(t *testing.T) {
+	w := newWorld(t, 1, Options{})
+	w.create("web", 80, nil)
+	w.work()
+	w.expect("web", "198.18.0.11", model.ReasonServing)
+	w.refusal = apierrors.NewForbidden(schema.GroupResource{Resource: "nodeservices"}, "x", errors.New("a policy says no"))
+	w.edit("web", func(s *model.Service) {
+		s.Ports = []model.ServicePort{{Port: model.Port{Protocol: "TCP", Number: 22}}}
+	})
+	w.work()
+	w.expect("web", "", model.ReasonRecordRefused)
+}
+
 func TestARivalIsLeftAloneUntilItGoes(t *testing.T) {
 	w := poolWorld(t, Options{})
 	w.create("web", 80, nil)

@@ -311,6 +311,9 @@ func (a fakeAPI) WriteNodeService(ctx context.Context, record *model.NodeService
 	if err := a.call(ctx, "write node service"); err != nil {
 		return "", err
 	}
+	if a.refusal != nil {
+		return "", a.refusal
+	}
 	old, next := a.nodeServices[record.Key], *record
 	if (old == nil && record.Version != "") || (old != nil && old.Version != record.Version) {
 		return "", errStale
