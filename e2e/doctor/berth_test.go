@@ -67,6 +67,12 @@ func reported(id, says string, fault func(*v1alpha1.Report)) testCase {
 var berthCases = []testCase{
 	reported("address-unheld", "Bring the link up", func(r *v1alpha1.Report) { r.Held, r.Links[0].Up = nil, false }),
 	reported("proxy-down", "berth's agent on n1", func(r *v1alpha1.Report) { r.Held, r.Proxy.Forwarding = nil, false }),
+	reported("not-delivered", "through n1 (Firewall) error", func(r *v1alpha1.Report) {
+		r.DeliveryFaults = []v1alpha1.DeliveryFault{{
+			Reason: model.FaultFirewall, Message: "A firewall drops the packets. Allow forwarding to the pod network.",
+			Family: "IPv4", Confirmed: true, Addresses: r.Held,
+		}}
+	}),
 	reported("node-problem", "Give it NET_ADMIN", func(r *v1alpha1.Report) {
 		r.Problems = []v1alpha1.Problem{{Reason: "CannotBind", Message: "The agent cannot change addresses. Give it NET_ADMIN."}}
 	}),

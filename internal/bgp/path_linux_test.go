@@ -9,6 +9,7 @@ import (
 )
 
 func TestNextHopsAreOnesThatTheRouterCanResolve(t *testing.T) {
+	const route4, route6 = "203.0.113.1/32", "2001:db8:3::1/128"
 	unnumbered := path{local: netip.MustParseAddr("fe80::11%eth1"), link: "eth1"}
 	overIPv6 := path{local: netip.MustParseAddr("2001:db8::11"), link: "eth1"}
 	for _, test := range []struct {
@@ -18,12 +19,12 @@ func TestNextHopsAreOnesThatTheRouterCanResolve(t *testing.T) {
 		extendedNextHop bool
 		route, want     string
 	}{
-		{"unnumbered, with a copied /32", unnumbered, []string{"192.0.2.11/32"}, true, "203.0.113.1/32", "fe80::11"},
-		{"unnumbered, with a subnet", unnumbered, []string{"192.0.2.11/24"}, true, "203.0.113.1/32", "fe80::11"},
-		{"unnumbered, without RFC 8950", unnumbered, []string{"192.0.2.11/24"}, false, "203.0.113.1/32", "192.0.2.11"},
-		{"unnumbered, with a copied /128", unnumbered, []string{"2001:db8::11/128"}, true, "2001:db8:3::1/128", "fe80::11"},
-		{"over IPv6, with a /32", overIPv6, []string{"192.0.2.11/32", "2001:db8::11/64"}, true, "203.0.113.1/32", "2001:db8::11"},
-		{"over IPv6, with a subnet", overIPv6, []string{"192.0.2.11/24", "2001:db8::11/64"}, true, "203.0.113.1/32", "192.0.2.11"},
+		{"unnumbered, with a copied /32", unnumbered, []string{"192.0.2.11/32"}, true, route4, "fe80::11"},
+		{"unnumbered, with a subnet", unnumbered, []string{"192.0.2.11/24"}, true, route4, "fe80::11"},
+		{"unnumbered, without RFC 8950", unnumbered, []string{"192.0.2.11/24"}, false, route4, "192.0.2.11"},
+		{"unnumbered, with a copied /128", unnumbered, []string{"2001:db8::11/128"}, true, route6, "fe80::11"},
+		{"over IPv6, with a /32", overIPv6, []string{"192.0.2.11/32", "2001:db8::11/64"}, true, route4, "2001:db8::11"},
+		{"over IPv6, with a subnet", overIPv6, []string{"192.0.2.11/24", "2001:db8::11/64"}, true, route4, "192.0.2.11"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			var link host.Link

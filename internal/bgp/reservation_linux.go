@@ -62,7 +62,8 @@ func (s *session) takenByBerth(localAddress string) bool {
 	s.speaker.mu.Lock()
 	defer s.speaker.mu.Unlock()
 	for _, other := range s.speaker.sessions {
-		if other != s && other.status.State == model.SessionEstablished && connected(other.config.Endpoint, other.status) {
+		established := other.status.State == model.SessionEstablished
+		if other != s && established && connected(other.config.Endpoint, other.status) {
 			return true
 		}
 	}

@@ -59,6 +59,7 @@ func Catalog() []Check {
 		ebsChecks,
 		peerChecks,
 		networkChecks,
+		deliveryChecks,
 		endpointChecks,
 		bgpChecks,
 		berthChecks,

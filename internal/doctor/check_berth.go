@@ -27,6 +27,11 @@ var berthChecks = []Check{{
 	Hides:   []string{"request-refused"},
 	Reasons: []model.Reason{model.ReasonInvalidPool, model.ReasonPoolsOverlap}, Find: findInvalidPools,
 }, {
+	ID: "pool-overlaps-cluster", Stage: StageAddress, Title: "A Pool holds addresses of the Service or pod network",
+	Explain: "berth hands out no cluster IP and no pod's address, so that part of the Pool is unusable.",
+	Remedy:  "Take the cluster's Service and pod networks out of the Pool.",
+	Reasons: []model.Reason{model.ReasonOverlapsCluster}, Find: findPoolsOverCluster,
+}, {
 	ID: "request-refused", Stage: StageAddress, Title: "The Service asks for what it cannot have",
 	Explain: "The Service's annotations or spec name an address, a pool or a method that does not exist, is taken or is not open to it.",
 	Remedy:  "Change the request, or add what it asks for.",
@@ -86,7 +91,8 @@ func (c *Cluster) verdictFindings(catalog []Check) map[string][]Finding {
 }
 
 // fixBegins finds where a condition's message turns from the cause to what to do.
-var fixBegins = regexp.MustCompile(`[:.] ((?i:add|ask|bring|change|check|correct|create|give|label|lift|move|put|remove|run|see|set|start|stop|take|turn|upgrade|use|write|on each node|if this lasts)\b)`)
+var fixBegins = regexp.MustCompile(`[:.] ((?i:add|allow|ask|bring|change|check|correct|create|give|` +
+	`label|lift|move|put|read|remove|run|see|set|start|stop|take|turn|upgrade|use|write|on each node|if this lasts)\b)`)
 
 func conditionFinding(condition model.Condition) Finding {
 	f := Finding{Evidence: []string{condition.Message}}
@@ -121,3 +127,5 @@ func (c *Cluster) poolFindings(reasons ...model.Reason) (findings []Finding) {
 func findInvalidPools(c *Cluster) []Finding {
 	return c.poolFindings(model.ReasonInvalidPool, model.ReasonPoolsOverlap)
 }
+
+func findPoolsOverCluster(c *Cluster) []Finding { return c.poolFindings(model.ReasonOverlapsCluster) }

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"path"
@@ -15,6 +16,7 @@ var dataPlaneChecks = []Check{{
 	Explain: "From 2.8, kube-router's service proxy forwards only the load balancer addresses that are within its " +
 		"--loadbalancer-ip-range. Without that flag it forwards none. An image with no version is taken to be recent.",
 	Remedy: "Give kube-router --loadbalancer-ip-range once for each pool.",
+	Hides:  []string{idNotDelivered},
 	Needs:  []string{SourceWorkloads, SourceNodes}, Find: eachService(findIgnoredByKubeRouter),
 }, {
 	ID: "kube-router-node-address", Stage: StageProxy, Title: "kube-router binds a node's address on every node",
@@ -22,6 +24,13 @@ var dataPlaneChecks = []Check{{
 		"node's own address, the others can no longer reach that node. ipMode Proxy prevents this only from 2.9.",
 	Remedy: "Upgrade kube-router to 2.9 or later, or give the Service an address from a pool.",
 	Needs:  []string{SourceWorkloads, SourceNodes}, Find: eachService(findNodeAddressBoundByKubeRouter),
+}, {
+	ID: "cilium-node-address", Stage: StageProxy, Title: "Cilium cuts off a node whose address is in a Service's status",
+	Explain: "Cilium 1.19.0 to 1.19.4, where it replaces kube-proxy, drops all other traffic to the address of a " +
+		"Service that has no loadBalancerClass. On a node's own address that ends SSH and outbound connections. " +
+		"berth refuses to publish such an address. ServiceLB does not.",
+	Remedy: "Upgrade Cilium to 1.19.5 or later, or set its Helm value defaultLBServiceIPAM to none and restart it.",
+	Needs:  []string{SourceWorkloads, SourceNodes}, Find: findNodesCutOffByCilium,
 }}
 
 // kubeRouter is a kube-router that runs its service proxy.
@@ -96,4 +105,29 @@ func findNodeAddressBoundByKubeRouter(c *Cluster, s *Service) *Finding {
 		return f
 	}
 	return nil
+}
+
+func findNodesCutOffByCilium(c *Cluster) []Finding {
+	version, harmful := c.Survey.HarmfulCilium()
+	if !harmful {
+		return nil
+	}
+	var services, nodes []string
+	for _, s := range c.services(func(s *Service) bool { return s.class() == "" }) {
+		for _, ingress := range s.Model.Ingress {
+			// Cilium skips an address with ipMode Proxy: https://github.com/cilium/cilium/pull/40915.
+			if node := c.nodeAt[ingress.Addr]; node != "" && !ingress.Proxy {
+				services = append(services, s.Key)
+				nodes = append(nodes, node)
+			}
+		}
+	}
+	if len(services) == 0 {
+		return nil
+	}
+	return []Finding{{Services: services, Evidence: []string{
+		fmt.Sprintf("Cilium %s replaces kube-proxy, and its default-lb-service-ipam is not none.",
+			cmp.Or(version, "of an unknown version")),
+		fmt.Sprintf("The addresses of %s are published.", some(distinct(nodes))),
+	}}}
 }

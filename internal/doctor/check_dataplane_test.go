@@ -22,7 +22,8 @@ func publishedAt(address string, mode corev1.LoadBalancerIPMode) *Facts {
 	facts := &Facts{}
 	for i := 1; i <= 2; i++ {
 		node := corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("n%d", i)}}
-		node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: fmt.Sprintf("192.0.2.1%d", i)}}
+		own := fmt.Sprintf("192.0.2.1%d", i)
+		node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: own}}
 		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 		facts.Nodes = append(facts.Nodes, node)
 	}
@@ -72,6 +73,37 @@ func TestKubeRoutersServiceProxy(t *testing.T) {
 			}}
 			if got := strings.Join(findingsOf(facts, "kube-router"), " "); got != test.want {
 				t.Errorf("doctor finds %q, want %q", got, test.want)
+			}
+		})
+	}
+}
+
+func TestCiliumOnNodeAddresses(t *testing.T) {
+	const vip, proxy = corev1.LoadBalancerIPModeVIP, corev1.LoadBalancerIPModeProxy
+	for _, test := range []struct {
+		name, tag, ipam, class, address string
+		mode                            corev1.LoadBalancerIPMode
+		wantFinding                     bool
+	}{
+		{"1.19 at its defaults", "v1.19.3", "lbipam", "", nodeAddress, vip, true},
+		{"an earlier release", "v1.18.4", "lbipam", "", nodeAddress, vip, false},
+		{"Cilium leaves unclassed Services alone", "v1.19.3", "none", "", nodeAddress, vip, false},
+		{"the Service has a class", "v1.19.3", "lbipam", "berth.dev/berth", nodeAddress, vip, false},
+		{"ipMode Proxy", "v1.19.3", "lbipam", "", nodeAddress, proxy, false},
+		{"a pool address", "v1.19.3", "lbipam", "", poolAddress, vip, false},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			facts := publishedAt(test.address, test.mode)
+			facts.Services[0].Spec.LoadBalancerClass = &test.class
+			facts.Survey.Cilium = map[string]string{
+				"kube-proxy-replacement": "true", "default-lb-service-ipam": test.ipam,
+			}
+			facts.Survey.Workloads = []survey.Workload{{
+				Kind: "daemonset", Namespace: "kube-system", Name: "cilium",
+				Containers: []corev1.Container{{Name: "cilium-agent", Image: "quay.io/cilium/cilium:" + test.tag}},
+			}}
+			if got := findingsOf(facts, "cilium"); (len(got) > 0) != test.wantFinding {
+				t.Errorf("doctor finds %v", got)
 			}
 		})
 	}

@@ -24,12 +24,14 @@ var endpointChecks = []Check{{
 	ID: "pods-not-ready", Stage: StageEndpoints, Title: "None of the Service's pods is ready",
 	Explain: "The selector matches pods, but Kubernetes sends traffic only to ready ones.",
 	Remedy:  "Read the pods' Events and logs.",
-	Hides:   []string{"local-no-endpoint", "endpoints-missing"}, Needs: []string{SourcePods, SourceEndpoints}, Find: eachService(findUnreadyPods),
+	Hides:   []string{"local-no-endpoint", "endpoints-missing", idNotDelivered},
+	Needs:   []string{SourcePods, SourceEndpoints}, Find: eachService(findUnreadyPods),
 }, {
 	ID: "target-port-wrong", Stage: StageEndpoints, Title: "The Service's targetPort is not a port of its pods",
 	Explain: "A named targetPort must be the name of a container's port. A number need not be declared, so one that the pods do not declare is an error if connections to it are refused, nothing if they are accepted, and otherwise a warning.",
 	Remedy:  "Set targetPort to the port on which the pods listen.",
-	Hides:   []string{"endpoints-missing"}, Needs: []string{SourcePods}, Find: eachService(findWrongTargetPort),
+	Hides:   []string{"endpoints-missing", idNotDelivered},
+	Needs:   []string{SourcePods}, Find: eachService(findWrongTargetPort),
 }, {
 	ID: "endpoints-missing", Stage: StageEndpoints, Title: "The Service has no endpoints",
 	Explain: "Either it has no selector and nobody has written an EndpointSlice for it, or its pods are ready and kube-controller-manager has not listed them.",

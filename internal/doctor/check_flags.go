@@ -19,9 +19,12 @@ var flagChecks = []Check{{
 	Hides:   []string{"controller-down", "no-controller", "endpoints-missing", "api-unreachable"}, Find: findInTree,
 }, {
 	ID: "flag-mistyped", Stage: StageSetup, Title: "A flag is mistyped",
-	Explain: "A flag or value is a slip away from one that load balancing depends on, or is a kubelet's flag given straight to K3s. On a command line that is fatal. So it is in a K3s agent's configuration file. A K3s server and RKE2 skip such a key, with one line in the log.",
-	Remedy:  "Correct it where it is set, and restart the program.",
-	Hides:   []string{"controller-down", "api-unreachable"}, Find: findMistyped,
+	Explain: "A flag or value is a slip away from one that load balancing depends on, " +
+		"or is a kubelet's flag given straight to K3s. " +
+		"That is fatal on a command line, and in a K3s agent's configuration file. " +
+		"A K3s server and RKE2 skip such a key, with one line in the log.",
+	Remedy: "Correct it where it is set, and restart the program.",
+	Hides:  []string{"controller-down", "api-unreachable"}, Find: findMistyped,
 }, {
 	ID: "flag-removed", Stage: StageSetup, Title: "A flag no longer exists",
 	Explain: "The flag is from an older guide or release, such as K3s's --no-deploy or the API server's --cloud-provider. On a command line it keeps the program from starting.",

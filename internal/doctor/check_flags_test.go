@@ -9,6 +9,7 @@ import (
 )
 
 func TestOnlyAK3sAgentExitsOnAServersKey(t *testing.T) {
+	const config = "selinux: true\ndisable: [traefik]\n"
 	for _, test := range []struct {
 		program, role string
 		want          bool
@@ -20,7 +21,7 @@ func TestOnlyAK3sAgentExitsOnAServersKey(t *testing.T) {
 		unit := "[Service]\nExecStart=/usr/local/bin/" + test.program + " \\\n    " + test.role + " \\\n\n"
 		host, err := setting.ReadHost(fstest.MapFS{
 			"etc/systemd/system/" + test.program + "-agent.service": {Data: []byte(unit)},
-			"etc/rancher/" + test.program + "/config.yaml":          {Data: []byte("selinux: true\ndisable: [traefik]\n")},
+			"etc/rancher/" + test.program + "/config.yaml":          {Data: []byte(config)},
 		})
 		if err != nil {
 			t.Fatal(err)

@@ -35,7 +35,8 @@ var networkChecks = []Check{{
 }, {
 	ID: "ipvs-strict-arp", Stage: StageHolder, Title: "kube-proxy runs IPVS without strict ARP",
 	Explain: "IPVS binds every Service's address on every node. Without strict ARP they all answer for it, " +
-		"so traffic goes to any of them and failover is unreliable. MetalLB and kube-vip need the setting. berth does not.",
+		"so traffic goes to any of them and failover is unreliable. " +
+		"MetalLB and kube-vip need the setting. berth does not.",
 	Remedy: "Set ipvs.strictARP to true in kube-proxy's configuration, and restart it.",
 	Find:   findLaxARP,
 }, {
@@ -45,8 +46,9 @@ var networkChecks = []Check{{
 	Hides:   []string{"no-answer"}, Reasons: []model.Reason{model.ReasonAsymmetricRoute}, Find: findReversePath,
 }, {
 	ID: "vip-on-node", Stage: StageNodes, Title: "A node reports a floating address as its own",
-	Explain: "A kubelet with no --node-ip picks among its link's addresses, and has picked the one that kube-vip binds " +
-		"for the API server. Logs, exec and pod routes to that node break when the address moves.",
+	Explain: "A kubelet with no --node-ip picks among its link's addresses, " +
+		"and has picked the one that kube-vip binds for the API server. " +
+		"Logs, exec and pod routes to that node break when the address moves.",
 	Remedy: "Give the kubelet the node's fixed address with --node-ip.",
 	Needs:  []string{SourceNodes}, Find: findVIPOnNode,
 }}
@@ -263,8 +265,10 @@ func findVIPOnNode(c *Cluster) (findings []Finding) {
 	for _, addr := range slices.SortedFunc(maps.Keys(floating), netip.Addr.Compare) {
 		// An external address is the operator's own choice; only the internal one is the kubelet's guess.
 		for _, node := range filter(c.nodes, func(n *model.Node) bool { return slices.Contains(n.Internal, addr) }) {
+			evidence := fmt.Sprintf("Node %s reports %s, which kube-vip moves among the control planes.",
+				node.Name, addr)
 			findings = append(findings, Finding{
-				Severity: Warning, Evidence: []string{fmt.Sprintf("Node %s reports %s, which kube-vip moves among the control planes.", node.Name, addr)},
+				Severity: Warning, Evidence: []string{evidence},
 				Fix: []Step{c.nodeIPStep(node.Name)},
 			})
 		}

@@ -30,7 +30,8 @@ var nodeChecks = []Check{{
 	ID: "proxy-down", Stage: StageProxy, Title: "kube-proxy does not forward",
 	Explain: "kube-proxy's pod is not ready on a node that is, or berth's agent finds it unhealthy. Old rules may keep working, but no change to a Service or its pods reaches that node. It is an error if every node is affected.",
 	Remedy:  "Read kube-proxy's log on that node, and start it again.",
-	Hides:   []string{"address-unheld", "node-problem", "no-backend-nodes"}, Needs: []string{SourceNodes}, Find: findProxyDown,
+	Hides:   []string{"address-unheld", "node-problem", "no-backend-nodes", idNotDelivered},
+	Needs:   []string{SourceNodes}, Find: findProxyDown,
 }}
 
 func hasInternalAddress(n *model.Node) bool { return len(n.Internal) > 0 }

@@ -126,16 +126,20 @@ func (c *Cluster) nodesHop() Hop {
 
 func (c *Cluster) proxyHop() Hop {
 	switch {
-	case slices.Contains([]string{"true", "strict"}, c.Survey.Cilium["kube-proxy-replacement"]):
+	case model.ParseCiliumConfig(c.Survey.Cilium).ReplacesKubeProxy:
 		return known(StageProxy, "Cilium")
 	case c.kubeRouter != nil:
 		return known(StageProxy, "kube-router")
+	case slices.ContainsFunc(c.Berth.Snapshot.Reports, usesCalicoEBPF):
+		return known(StageProxy, "Calico")
 	case len(c.proxyPods()) > 0 || len(c.Berth.Snapshot.Reports) > 0 || c.rancher():
 		return known(StageProxy, "kube-proxy")
 	default:
 		return unknown(StageProxy, "proxy not seen")
 	}
 }
+
+func usesCalicoEBPF(report model.Report) bool { return report.ProxyMode == model.ProxyCalicoEBPF }
 
 func (c *Cluster) endpointsHop(s *Service) Hop {
 	switch {
