@@ -9,7 +9,7 @@ func (m *Machine) claim(s *slot, pace pace, wait time.Duration) {
 	}
 	m.setPhase(s, claiming)
 	s.pace, s.probes, s.silentSince = pace, 0, m.now
-	s.holderLost, s.sweeping = false, false
+	s.holderLost, s.sweeping, s.releasedBy = false, false, nil
 	m.schedule(s, max(m.now+wait, m.listenUntil)+time.Duration(m.turns(s))*turn)
 }
 
@@ -23,6 +23,9 @@ func (m *Machine) confirm(s *slot, late time.Duration) {
 	case s.probes < s.pace.probes:
 		s.probes++
 		m.send(Frame{Kind: Ask, Addr: s.addr, Bid: m.bid(s)})
+		if s.releasedBy != nil {
+			m.send(Frame{Kind: Echo, Peer: s.releasedBy.mac, Addr: s.addr})
+		}
 		m.schedule(s, m.now+s.pace.gap)
 		if deaf {
 			m.askGateway()
@@ -63,7 +66,7 @@ func (m *Machine) bid(s *slot) Bid {
 		cutOff := m.contact.cutOff(m.now, s.heldSince)
 		return Bid{Fitness: s.fitness, Holding: true, CutOff: cutOff, Tenure: m.now - s.heldSince}
 	case s.fitness.takes():
-		return Bid{Fitness: s.fitness, CutOff: m.contact.misses > gatewayMisses}
+		return Bid{Fitness: s.shownFitness(), CutOff: m.contact.misses > gatewayMisses}
 	default:
 		return Bid{}
 	}
@@ -83,7 +86,7 @@ func (m *Machine) onAsk(frame Frame, ours bool) {
 		// The other tool on this node ends the rival's claim, which would otherwise defer this one for ever.
 	case s.phase == claiming:
 		m.onRivalBid(s, frame)
-	case s.phase == standingBy && frame.Bid.Fitness >= s.fitness:
+	case s.phase == standingBy && frame.Bid.Fitness >= s.shownFitness():
 		// Someone as fit is asking the holder to yield.
 		s.offeredAt = max(s.offeredAt, m.now)
 		m.schedule(s, never)
@@ -111,6 +114,8 @@ func (m *Machine) onAnswer(frame Frame, ours bool) {
 	p := m.peer(frame.Peer)
 	if ours {
 		m.identify(p, frame.From.ID)
+	} else if m.answeredBySwitch(s, p) {
+		return
 	}
 	m.alive(p, s.addr)
 	if s.phase == holding && m.keeps(s, p, frame, ours) {
@@ -153,7 +158,7 @@ func (m *Machine) plead(s *slot, other *peer) {
 	}
 }
 
-func (s *slot) fitter() bool { return s.fitness.displaces(s.holderFitness) }
+func (s *slot) fitter() bool { return s.shownFitness().displaces(s.holderFitness) }
 
 // lose claims all that a silent holder had.
 func (m *Machine) lose(p *peer, silence time.Duration) {
@@ -170,7 +175,7 @@ func (m *Machine) lose(p *peer, silence time.Duration) {
 
 func (m *Machine) reportLoss(p *peer, silence time.Duration) {
 	if p.id != 0 {
-		m.send(Frame{Kind: Lost, Loss: Loss{Holder: p.mac, Silence: silence}})
+		m.send(Frame{Kind: Lost, Loss: Loss{Holder: p.mac, Silence: silence, Proxied: p.proxied}})
 		m.lose(p, silence)
 	}
 }
@@ -179,6 +184,7 @@ func (m *Machine) onLost(loss Loss) {
 	if loss.Holder == m.config.MAC {
 		m.helloSoon(0)
 	} else if p := m.peers.byMAC[loss.Holder]; p != nil {
+		p.proxied = p.proxied || loss.Proxied
 		m.lose(p, loss.Silence)
 	}
 }

@@ -23,6 +23,9 @@ const (
 	Broken Fitness = 1
 	// Idle nodes have nothing behind the address, and hold it as a last resort.
 	Idle Fitness = 3
+	// Failing nodes have failed their own test of the way to the backends. The test may be wrong,
+	// so they still hold an address if no better node does. It is also the fitness of an avoided Draining node.
+	Failing Fitness = 4
 	// Draining nodes have only backends that are ending.
 	Draining Fitness = 5
 	// Ready nodes serve the address in full.
@@ -64,6 +67,12 @@ const (
 	Lost
 	// Plea is a Bid sent as a message, for links that do not pass ARP or NDP on whole.
 	Plea
+	// Connect is a TCP SYN for a Port of Addr, aimed at one MAC.
+	Connect
+	// ConnectReply is a pod's answer to a Connect.
+	ConnectReply
+	// Evict makes the kernel of a holder whose agent is silent stop answering for Addr.
+	Evict
 )
 
 // Frame is one packet, in or out.
@@ -80,6 +89,8 @@ type Frame struct {
 	Bid      Bid      // on Ask, Answer and Plea
 	Holdings Holdings // on Hello
 	Loss     Loss     // on Lost
+	// Port and Serial are on Connect. Serial tells one from the next.
+	Port, Serial uint16
 }
 
 // Sender identifies the node that wrote a frame.
@@ -127,4 +138,6 @@ type Run struct {
 type Loss struct {
 	Holder  MAC
 	Silence time.Duration
+	// Proxied is true if a switch still answers ARP or NDP in the holder's name.
+	Proxied bool
 }

@@ -162,7 +162,7 @@ func (m *Machine) greet(p *peer, frame Frame) {
 }
 
 func (m *Machine) listed(s *slot, holder *peer, fitness Fitness) {
-	s.listedIn = holder.listing.number
+	s.listedIn, s.listedBy = holder.listing.number, holder
 	if s.phase == holding {
 		m.dispute(s, holder)
 		return
@@ -183,6 +183,10 @@ func (m *Machine) dropped(s *slot) {
 		pace = quick
 	}
 	m.claim(s, pace, 0)
+	if s.listedBy == s.holder {
+		s.releasedBy = s.holder
+	}
+	s.listedBy = nil
 	m.setHolder(s, nil)
 }
 

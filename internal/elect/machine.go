@@ -1,7 +1,7 @@
 // Package elect decides which node on a link holds each address.
 //
 // A Machine is pure: it is given the time, its configuration and the frames
-// that arrive, and it returns the frames to send and the addresses to bind.
+// that arrive, and it returns the frames to send and the addresses to answer for.
 // docs/failover.md explains the protocol.
 package elect
 
@@ -17,6 +17,11 @@ import (
 type Want struct {
 	Addr    netip.Addr
 	Fitness Fitness
+	// ClaimLimit, if set, is the most fitness that the node shows while it does not hold the address.
+	// A node that doubts itself keeps what it has, and takes nothing from another that may be no worse.
+	ClaimLimit Fitness
+	// Port, if set, is a TCP port of the address that any node may connect to.
+	Port uint16
 	// Timeout is the least silence after which the address leaves its holder.
 	Timeout time.Duration
 }
@@ -68,6 +73,8 @@ type Machine struct {
 	listenUntil Time
 	configured  uint64
 	revision    uint64
+	// connects counts the Connects that were sent.
+	connects uint16
 }
 
 // New returns a Machine that holds the adopted addresses: those that the kernel still had when the node's agent started.
@@ -110,8 +117,13 @@ func (m *Machine) Configure(now Time, config Config) {
 	if config.Gateway != before.Gateway && config.Gateway.IsValid() {
 		m.contact.known = m.contact.known && !before.Gateway.IsValid()
 	}
-	if config.Fitness != before.Fitness || config.Self != before.Self {
+	if config.Fitness != before.Fitness || config.Self != before.Self || config.MAC != before.MAC {
 		m.helloSoon(0)
+	}
+	if config.MAC != before.MAC && before.MAC != (MAC{}) {
+		for _, s := range m.held {
+			m.announceAt(s, now, len(announceGaps))
+		}
 	}
 	if !config.Up {
 		config.Wants = nil
@@ -159,23 +171,25 @@ func (m *Machine) Receive(now Time, frame Frame) {
 	m.advance(now)
 	m.heard(frame)
 	ours := frame.From.ID != 0 && frame.From.Group == m.config.Self.Group
+	if p := m.peers.byMAC[frame.Peer]; p != nil && ours {
+		m.heardAgent(p)
+	}
 	switch frame.Kind {
 	case Ask, Plea:
 		m.onAsk(frame, ours)
 	case Answer:
 		m.onAnswer(frame, ours)
 	case EchoReply:
-		if p := m.peers.byMAC[frame.Peer]; p != nil {
-			p.echoMisses = 0
-			m.alive(p, frame.Addr)
-		}
+		m.onEchoReply(frame)
+	case ConnectReply:
+		m.onConnectReply(frame)
 	case Hello:
 		m.onHello(frame, ours)
 	case Lost:
 		if ours {
 			m.onLost(frame.Loss)
 		}
-	case Echo:
+	case Echo, Connect, Evict:
 	}
 }
 
@@ -241,7 +255,7 @@ func (m *Machine) Holds(addr netip.Addr) bool {
 	return s != nil && s.phase == holding
 }
 
-// Abandon gives up an address that could not be bound, and leaves it to others for a while.
+// Abandon gives up an address that the kernel cannot be made to answer for, and leaves it to others for a while.
 func (m *Machine) Abandon(now Time, addr netip.Addr) {
 	m.now = now
 	if m.Holds(addr) {

@@ -25,6 +25,12 @@ type peer struct {
 	lost        bool
 	silentSince Time // the first of the probes that are unanswered
 	echoMisses  int
+	// agentHeardAt is when it last sent a frame that only an agent writes.
+	agentHeardAt Time
+	// answersEchoes is true from an echo reply until it proves to be alive without them.
+	answersEchoes bool
+	// proxied is true while a switch is taken to answer ARP and NDP in its name.
+	proxied bool
 	// worstSilence is the longest that it has been silent and yet alive, as of worstAt.
 	worstSilence time.Duration
 	worstAt      Time
@@ -56,7 +62,7 @@ func (m *Machine) peer(mac MAC) *peer {
 		if len(m.peers.ring) >= maxPeers+len(m.slots) {
 			m.forgetPeers(never)
 		}
-		p = &peer{mac: mac, silentSince: never, expiresAt: m.now + maxHelloEvery}
+		p = &peer{mac: mac, silentSince: never, agentHeardAt: m.now, expiresAt: m.now + maxHelloEvery}
 		m.peers.byMAC[mac] = p
 		m.peers.insert(p)
 	}

@@ -37,7 +37,7 @@ func (m *Machine) turns(s *slot) int {
 	if !s.fitness.takes() {
 		return turns + int(2*deference/turn)
 	}
-	return turns + int(Ready-s.fitness)&^1
+	return turns + int(Ready-s.shownFitness())&^1
 }
 
 // outbids reports whether the first bid for a free address beats the second.

@@ -51,6 +51,9 @@ type sim struct {
 	// oldTool, in a handover, is the node on which another tool answers for every address.
 	oldTool *node
 
+	// suppressed is the table of a switch that answers ARP and NDP itself, as in EVPN. It is nil on any other.
+	suppressed map[netip.Addr]*node
+
 	takes, releases int
 	doubled         int // takes of an address that another running kernel had
 }
@@ -60,8 +63,11 @@ type node struct {
 	mac            elect.MAC
 	powered, wired bool
 	// bound has when each of the kernel's addresses expires. A running agent keeps that far off.
-	bound   map[netip.Addr]time.Duration
-	fitness elect.Fitness
+	bound      map[netip.Addr]time.Duration
+	fitness    elect.Fitness
+	claimLimit elect.Fitness
+	// tornDown is true if the node has lost its forwarding rules.
+	tornDown bool
 
 	agent  *elect.Machine
 	frozen bool
@@ -120,7 +126,7 @@ func (s *sim) config(n *node) elect.Config {
 		Up: n.wired, Fitness: n.fitness, Gateway: s.gateway, Handover: s.oldTool != nil,
 	}
 	for _, addr := range s.addrs {
-		config.Wants = append(config.Wants, elect.Want{Addr: addr, Fitness: n.fitness, Timeout: s.timeout})
+		config.Wants = append(config.Wants, elect.Want{Addr: addr, Fitness: n.fitness, ClaimLimit: n.claimLimit, Port: 80, Timeout: s.timeout})
 	}
 	return config
 }
@@ -272,6 +278,7 @@ func (s *sim) send(from *node, frame elect.Frame) {
 	if *trace && frame.Kind != elect.Echo && frame.Kind != elect.EchoReply {
 		s.t.Logf("%v %s kind %d to %v: %v %+v %v", s.now, from, frame.Kind, s.byMAC[frame.Peer], frame.Addr, frame.Bid, frame.Holdings.Runs)
 	}
+	s.answerAsSwitch(from, frame)
 	receivers := s.machines
 	if frame.Peer != (elect.MAC{}) {
 		receivers = []*node{s.byMAC[frame.Peer]}
@@ -290,10 +297,22 @@ func (s *sim) send(from *node, frame elect.Frame) {
 	})
 }
 
+// answerAsSwitch learns from announcements, and answers questions with the MAC that it has learnt (RFC 9161).
+func (s *sim) answerAsSwitch(from *node, frame elect.Frame) {
+	known := s.suppressed[frame.Addr]
+	switch {
+	case s.suppressed == nil:
+	case frame.Kind == elect.Answer && frame.Peer == (elect.MAC{}):
+		s.suppressed[frame.Addr] = from
+	case frame.Kind == elect.Ask && known != nil:
+		s.after(s.latency(), func() { s.arrive(known, from, elect.Frame{Kind: elect.Answer, Peer: known.mac, Addr: frame.Addr}) })
+	}
+}
+
 // transmit returns the frame as its receivers read it.
 func (s *sim) transmit(from *node, frame elect.Frame) elect.Frame {
-	// Only kernels read echoes, and they write the replies.
-	if frame.Kind == elect.Echo || frame.From.ID == 0 {
+	// Only kernels read these, and they write the replies.
+	if frame.Kind == elect.Echo || frame.Kind == elect.Connect || frame.Kind == elect.Evict || frame.From.ID == 0 {
 		frame.Peer = from.mac
 		return frame
 	}
@@ -319,6 +338,12 @@ func (s *sim) arrive(from, to *node, frame elect.Frame) {
 			reply.Kind = elect.EchoReply
 		}
 		s.send(to, reply)
+	}
+	if frame.Kind == elect.Connect && !to.tornDown {
+		s.send(to, elect.Frame{Kind: elect.ConnectReply, Peer: from.mac, Addr: frame.Addr})
+	}
+	if frame.Kind == elect.Evict && to.agent == nil {
+		s.bind(to, frame.Addr, false)
 	}
 	const socketRoom = 8192
 	if to.agent != nil && frame.Kind != elect.Echo && len(to.inbox) < socketRoom {

@@ -21,22 +21,28 @@ const (
 
 // slot is this node's view of one address.
 type slot struct {
-	addr     netip.Addr
-	fitness  Fitness
-	timeout  time.Duration
-	wantedIn uint64
-	phase    phase
+	addr       netip.Addr
+	fitness    Fitness
+	claimLimit Fitness
+	port       uint16
+	timeout    time.Duration
+	wantedIn   uint64
+	phase      phase
 
 	holder        *peer // while claiming, the one who had it
 	holderFitness Fitness
 	offeredAt     Time
 	listedIn      uint64
+	// listedBy is the node whose hello last had the address.
+	listedBy *peer
 
 	pace        pace
 	probes      int
 	silentSince Time
 	// holderLost marks a claim that any sign of life from the holder ends.
 	holderLost bool
+	// releasedBy is set in a claim that began when this node gave the address up.
+	releasedBy *peer
 	// sweeping marks a claim that tests the holder's other addresses too.
 	sweeping bool
 
@@ -49,6 +55,14 @@ type slot struct {
 
 	due   Time
 	index int // in the timer heap, or -1
+}
+
+// shownFitness is the fitness that this node bids with.
+func (s *slot) shownFitness() Fitness {
+	if s.phase == holding || s.claimLimit == 0 {
+		return s.fitness
+	}
+	return min(s.fitness, s.claimLimit)
 }
 
 func (m *Machine) addSlot(addr netip.Addr) *slot {
@@ -73,12 +87,13 @@ func (m *Machine) want(want Want) {
 	if !known {
 		s = m.addSlot(want.Addr)
 	}
-	before := s.fitness
-	s.fitness, s.timeout, s.wantedIn = want.Fitness, want.Timeout, m.configured
+	before := s.shownFitness()
+	s.fitness, s.claimLimit, s.port = want.Fitness, want.ClaimLimit, want.Port
+	s.timeout, s.wantedIn = want.Timeout, m.configured
 	switch {
 	case !known:
 		m.claim(s, careful, 0)
-	case before == s.fitness:
+	case before == s.shownFitness():
 	case s.phase == holding:
 		m.holdingsChanged()
 		if s.fitness == Barred {

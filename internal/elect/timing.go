@@ -31,6 +31,13 @@ const (
 	patienceHalfLife = time.Minute
 )
 
+// Testing the Services of a holder whose agent is silent.
+const (
+	connectEvery = 12 * beat
+	// maxConnects unanswered in a row take longer than this node needs to see a fault that all nodes share.
+	maxConnects = 10
+)
+
 // Claiming an address.
 const (
 	// turn is how long a node waits for each better rank of nodes to speak first.
@@ -62,7 +69,7 @@ var announceGaps = [...]time.Duration{200 * time.Millisecond, time.Second, 4 * t
 
 // Holding an address.
 const (
-	// adoptedTenure is credited for an address found bound at start.
+	// adoptedTenure is credited for an address that the kernel still answers for at start.
 	adoptedTenure = time.Minute
 	// cutOffMemory is how long a break in contact counts against a holder.
 	cutOffMemory = 10 * time.Second

@@ -16,6 +16,10 @@ type watch struct {
 	gap  time.Duration
 	// slow is true while echoes go unanswered by a holder that answers ARP.
 	slow bool
+	// connects counts the unanswered Connects to a holder whose agent is silent.
+	connects    int
+	connectedTo netip.Addr
+	connectDue  Time
 }
 
 func (m *Machine) chooseWatches() {
@@ -55,6 +59,8 @@ func (m *Machine) probe(w *watch) {
 		w.sent, w.due = 0, onBeat(m.now+beat)
 		return
 	}
+	m.suspectSwitch(p)
+	m.testServices(w)
 	if w.sent == 0 {
 		p.silentSince, w.slow, w.gap = m.now, p.echoMisses >= burstProbes, m.patience(p)/burstProbes
 		if w.slow {
@@ -83,6 +89,19 @@ func (m *Machine) probe(w *watch) {
 	w.due = m.now + w.gap
 	if w.sent > burstProbes {
 		w.due = onBeat(m.now + slowBeat)
+	}
+}
+
+func (m *Machine) onEchoReply(frame Frame) {
+	p := m.peers.byMAC[frame.Peer]
+	if p == nil {
+		return
+	}
+	p.echoMisses, p.answersEchoes, p.proxied = 0, true, false
+	m.alive(p, frame.Addr)
+	// Something else on that node has the address now.
+	if s := m.slots[frame.Addr]; s != nil && s.phase == claiming && s.releasedBy == p {
+		m.standBy(s, p)
 	}
 }
 

@@ -37,12 +37,16 @@ type Station struct {
 }
 
 // Encode appends the packet for a frame to b. It appends nothing if the node
-// has no address to send an Echo from.
+// has no address to send an Echo or a Connect from.
 func (s Station) Encode(b []byte, frame elect.Frame) []byte {
 	start := len(b)
 	switch {
 	case frame.Kind == elect.Hello || frame.Kind == elect.Lost || frame.Kind == elect.Plea:
 		b = appendMessage(s.appendEthernet(b, broadcast, EtherType), frame)
+	case frame.Kind == elect.Evict:
+		b = appendMessage(s.appendEthernet(b, frame.Peer, EtherType), frame)
+	case frame.Kind == elect.Connect:
+		b = s.appendConnect(b, frame)
 	case frame.Kind == elect.Echo:
 		b = s.appendEcho(b, frame)
 	case frame.Addr.Is4():

@@ -7,9 +7,9 @@ import (
 )
 
 // filter keeps the data path's packets in the kernel. It admits ARP, neighbour
-// discovery, berth's messages and replies to its echoes, unless they are for
-// another host or VLAN.
-func filter() []bpf.Instruction {
+// discovery, berth's messages and replies to its probes, unless they are for
+// another host or VLAN. With echoes, it admits echo requests too.
+func filter(echoes bool) []bpf.Instruction {
 	const (
 		packetMulticast = 2 // the packet types above it are for other hosts, or outgoing
 		vlanID          = 0x0fff
@@ -27,14 +27,22 @@ func filter() []bpf.Instruction {
 	}
 	list := func(instructions ...bpf.Instruction) []bpf.Instruction { return instructions }
 
+	connectReply := func(tcp uint32) []bpf.Instruction {
+		return when(protocolTCP, slices.Concat(list(load(tcp+tcpAcknowledgement, 4)), require(initialSequence+1), list(accept))...)
+	}
+	request := reject
+	if echoes {
+		request = accept
+	}
 	ipv4 := slices.Concat(
-		list(load(ethernetHeader+9, 1)), require(protocolICMP),
-		list(load(icmp4, 1)), require(echoReply4),
+		list(load(ethernetHeader+9, 1)), connectReply(icmp4), require(protocolICMP),
+		list(load(icmp4, 1)), when(echoRequest4, request), require(echoReply4),
 		list(load(icmp4+4, 2)), require(echoID), list(accept),
 	)
 	ipv6 := slices.Concat(
-		list(load(ethernetHeader+6, 1)), require(protocolICMPv6),
-		list(load(icmp6, 1)), when(solicitation, accept), when(advertisement, accept), require(echoReply6),
+		list(load(ethernetHeader+6, 1)), connectReply(icmp6), require(protocolICMPv6),
+		list(load(icmp6, 1)), when(solicitation, accept), when(advertisement, accept),
+		when(echoRequest6, request), require(echoReply6),
 		list(load(icmp6+4, 2)), require(echoID), list(accept),
 	)
 	return slices.Concat(

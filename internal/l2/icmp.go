@@ -21,16 +21,18 @@ const (
 	echoLength = 8
 
 	// Neighbour discovery, from RFC 4861.
-	solicitation     = 135
-	advertisement    = 136
-	neighbourHeader  = 24
-	flagOverride     = 0x20
-	optionSourceMAC  = 1
-	optionTargetMAC  = 2
-	optionExperiment = 253 // RFC 4727
-	optionUnit       = 8
-	bidOptionLength  = 24
-	hopLimit         = 255
+	solicitation    = 135
+	advertisement   = 136
+	neighbourHeader = 24
+	flagSolicited   = 0x40
+	flagOverride    = 0x20
+	optionSourceMAC = 1
+	optionTargetMAC = 2
+	// OptionBid is the option that carries a bid: one for experiments, by RFC 4727.
+	OptionBid       = 253
+	optionUnit      = 8
+	bidOptionLength = 24
+	hopLimit        = 255
 )
 
 var allNodesMAC = elect.MAC{0x33, 0x33, 0, 0, 0, 1}
@@ -49,13 +51,7 @@ func (s Station) appendEcho(b []byte, frame elect.Frame) []byte {
 	echo[0] = echoRequest4
 	be.PutUint16(echo[2:], checksum(0, echo[:]))
 
-	b = s.appendEthernet(b, frame.Peer, etherTypeIPv4)
-	header := len(b)
-	const dontFragment = 0x40
-	b = append(b, 0x45, 0, 0, ipv4Header+echoLength, 0, 0, dontFragment, 0, oneHop, protocolICMP, 0, 0)
-	b = appendAddr(appendAddr(b, source), frame.Addr)
-	be.PutUint16(b[header+10:], checksum(0, b[header:]))
-	return append(b, echo[:]...)
+	return AppendIPv4(s.appendEthernet(b, frame.Peer, etherTypeIPv4), source, frame.Addr, oneHop, protocolICMP, echo[:])
 }
 
 // appendNeighbour writes an Ask as a solicitation and an Answer as an advertisement.
@@ -69,7 +65,7 @@ func (s Station) appendNeighbour(b []byte, frame elect.Frame) []byte {
 	body = append(append(appendAddr(body, frame.Addr), option, 1), s.MAC[:]...)
 	bids := frame.Bid != (elect.Bid{})
 	if bids {
-		body = appendBid(append(body, optionExperiment, bidOptionLength/optionUnit), frame)[:cap(body)]
+		body = appendBid(append(body, OptionBid, bidOptionLength/optionUnit), frame)[:cap(body)]
 	}
 
 	// A bid goes to all nodes, since standbys are not in the address's own group.
@@ -101,34 +97,26 @@ func (s Station) linkLocal() netip.Addr {
 }
 
 func appendICMPv6(b []byte, from, to netip.Addr, hops byte, body []byte) []byte {
-	b = be.AppendUint16(append(b, 0x60, 0, 0, 0), uint16(len(body)))
-	b = append(b, protocolICMPv6, hops)
-	addresses := len(b)
-	b = append(appendAddr(appendAddr(b, from), to), body...)
-	be.PutUint16(b[len(b)-len(body)+2:], checksum(uint32(len(body))+protocolICMPv6, b[addresses:]))
-	return b
-}
-
-// checksum is the Internet checksum of an even number of bytes.
-func checksum(sum uint32, data []byte) uint16 {
-	for ; len(data) > 1; data = data[2:] {
-		sum += uint32(be.Uint16(data))
-	}
-	for sum > 0xffff {
-		sum = sum>>16 + sum&0xffff
-	}
-	return ^uint16(sum)
+	const checksumOffset = 2
+	return appendSummed(b, from, to, hops, protocolICMPv6, body, checksumOffset)
 }
 
 func readIPv4(packet []byte, frame *elect.Frame) bool {
-	if len(packet) < ipv4Header+echoLength || packet[0] != 0x45 || packet[9] != protocolICMP {
+	if len(packet) < ipv4Header+echoLength || packet[0] != 0x45 {
 		return false
 	}
 	frame.Kind, frame.Addr = elect.EchoReply, netip.AddrFrom4([4]byte(packet[12:16]))
-	return packet[ipv4Header] == echoReply4 && be.Uint16(packet[ipv4Header+4:]) == echoID
+	if packet[9] == protocolTCP {
+		return readConnectReply(packet[ipv4Header:], frame)
+	}
+	return packet[9] == protocolICMP && packet[ipv4Header] == echoReply4 && be.Uint16(packet[ipv4Header+4:]) == echoID
 }
 
 func readIPv6(packet []byte, frame *elect.Frame) bool {
+	if len(packet) >= ipv6Header && packet[6] == protocolTCP {
+		frame.Addr = netip.AddrFrom16([16]byte(packet[8:24]))
+		return readConnectReply(packet[ipv6Header:], frame)
+	}
 	if len(packet) < ipv6Header+echoLength || packet[6] != protocolICMPv6 {
 		return false
 	}
@@ -149,7 +137,7 @@ func readIPv6(packet []byte, frame *elect.Frame) bool {
 		if length == 0 || length > len(options) {
 			return false
 		}
-		if options[0] == optionExperiment {
+		if options[0] == OptionBid {
 			readBid(options[2:length], frame)
 		}
 		options = options[length:]

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math"
 	"net/netip"
+	"slices"
 	"time"
 
 	"berth.dev/berth/internal/elect"
@@ -28,6 +29,9 @@ const (
 	typeHello = 1
 	typeLost  = 2
 	typePlea  = 3
+	typeEvict = 4
+
+	lostProxied = 1 << 0
 
 	helloFresh     = 1 << 0
 	helloWireless  = 1 << 1
@@ -36,6 +40,12 @@ const (
 )
 
 var messageHeader = []byte{'b', 'r', 't', 'h', wireVersion}
+
+// EvictionHeader begins an eviction. The receiver's nftables rules read that message, and no agent does.
+func EvictionHeader() []byte { return append(slices.Clone(messageHeader), typeEvict) }
+
+// EvictionAddressOffset is where the address starts, after the header, the sender and the address's length.
+const EvictionAddressOffset = 6 + 12 + 1
 
 func appendSender(b []byte, from elect.Sender) []byte {
 	return be.AppendUint64(be.AppendUint32(b, from.Group), from.ID)
@@ -67,9 +77,12 @@ func appendMessage(b []byte, frame elect.Frame) []byte {
 	if frame.Kind == elect.Plea {
 		return appendSized(appendBid(append(b, typePlea), frame), frame.Addr)
 	}
+	if frame.Kind == elect.Evict {
+		return appendSized(appendSender(append(b, typeEvict), frame.From), frame.Addr)
+	}
 	if frame.Kind == elect.Lost {
 		b = append(appendSender(append(b, typeLost), frame.From), frame.Loss.Holder[:]...)
-		return appendMillis(b, frame.Loss.Silence)
+		return append(appendMillis(b, frame.Loss.Silence), flag(frame.Loss.Proxied, lostProxied))
 	}
 	part := frame.Holdings
 	flags := flag(part.Fresh, helloFresh) | flag(part.Wireless, helloWireless) |
@@ -96,6 +109,8 @@ func readMessage(b []byte, frame *elect.Frame) bool {
 	case typeLost:
 		frame.Kind, frame.From = elect.Lost, r.sender()
 		frame.Loss = elect.Loss{Holder: elect.MAC(r.take(6)), Silence: r.millis()}
+		// The flags are an addition, for which an earlier sender leaves padding or nothing.
+		frame.Loss.Proxied = len(r.rest) > 0 && r.byte()&lostProxied != 0
 	case typeHello:
 		frame.Kind, frame.From = elect.Hello, r.sender()
 		frame.Holdings = r.holdings()

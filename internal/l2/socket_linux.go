@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"syscall"
 	"time"
@@ -32,11 +33,14 @@ type Socket struct {
 	fd      uintptr
 	alarm   *alarm
 	in, out []byte
+	// answers is nil unless AnswerFor has set it.
+	answers func(netip.Addr) bool
+	mac     elect.MAC
 }
 
 // Open opens the link with this index. It needs NET_RAW.
 func Open(index int) (*Socket, error) {
-	program, err := bpf.Assemble(filter())
+	program, err := bpf.Assemble(filter(false))
 	if err != nil {
 		return nil, fmt.Errorf("assemble the packet filter: %w", err)
 	}
@@ -65,9 +69,23 @@ func Open(index int) (*Socket, error) {
 // Close closes the socket.
 func (s *Socket) Close() error { return errors.Join(s.alarm.close(), s.conn.Close()) }
 
+// AnswerFor makes Receive answer ARP, NDP and ping for some addresses, where the kernel cannot. With nil it stops.
+func (s *Socket) AnswerFor(mac elect.MAC, answers func(netip.Addr) bool) error {
+	s.mac, s.answers = mac, answers
+	program, err := bpf.Assemble(filter(answers != nil))
+	if err != nil {
+		return fmt.Errorf("assemble the packet filter: %w", err)
+	}
+	return s.conn.SetBPF(program)
+}
+
 // Send sends one frame.
 func (s *Socket) Send(from Station, frame elect.Frame) error {
 	s.out = from.Encode(s.out[:0], frame)
+	return s.write()
+}
+
+func (s *Socket) write() error {
 	if len(s.out) == 0 {
 		return nil
 	}
@@ -98,6 +116,10 @@ func (s *Socket) Receive(handle func(elect.Frame)) bool {
 		}
 		if errno != 0 {
 			return count > 0
+		}
+		if s.answers != nil {
+			s.out = Station{MAC: s.mac}.Reply(s.out[:0], s.in[:n], s.answers)
+			_ = s.write() // the asker will ask again
 		}
 		if frame, ok := Decode(s.in[:n]); ok {
 			handle(frame)
