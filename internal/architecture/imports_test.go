@@ -26,7 +26,7 @@ var layers = map[layer][]string{
 	output:   {"ui"},
 	workflow: {"controller", "agent", "vip", "doctor", "bootstrap", "migrate", "move"},
 	edge:     {"api", "metrics", "pause", "kube", "install", "image", "status", "survey", "hold", "l2", "bgp", "host", "provider", "cloud", "remote", "inventory", "clusterspec", "kubevip"},
-	core:     {"plan", "elect", "ipam", "model", "phrase", "version"},
+	core:     {"plan", "elect", "delivery", "ipam", "model", "phrase", "version"},
 }
 
 // impure lists what the core may not import.

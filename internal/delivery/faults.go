@@ -1,0 +1,139 @@
+package delivery
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"berth.dev/berth/internal/model"
+)
+
+// settle takes a probe's outcome, and reports false if an answer may yet come.
+func (t *Tracker) settle(f flight, trace Trace, answered []netip.AddrPort) bool {
+	target := f.target
+	reason := judge(f.Probe, trace, t.node)
+	if reason != "" && t.now-f.sentAt < replyTimeout {
+		if target.due == 0 && f.sentAt > target.passedAt && !t.awaitsFirstRule(target, reason) {
+			t.schedule(target, t.now)
+		}
+		return false
+	}
+	if reason == "" {
+		target.admitsOnlyClients = false
+	} else if mayAdmitClients(reason) && t.clientsGetThrough(target, answered) {
+		target.admitsOnlyClients, reason = true, ""
+	}
+	if !t.node.ProxyDown {
+		target.synced = target.Endpoints
+	} else if reason == "" && target.synced != target.Endpoints {
+		target.class.pass(f.sentAt)
+		target.miss(f.sentAt, model.FaultStaleProxyRules)
+		t.attended[target] = true
+		return true
+	}
+	switch {
+	case reason == "":
+		t.pass(target, f.sentAt)
+	case t.awaitsFirstRule(target, reason):
+		t.schedule(target, t.now+(t.now-target.addedAt)/4)
+	default:
+		target.miss(f.sentAt, reason)
+		target.class.miss(f.sentAt, reason)
+		t.attended[target] = true
+	}
+	return true
+}
+
+func (t *Tracker) schedule(target *target, due Time) {
+	if !target.fault.Confirmed {
+		target.due, t.attended[target] = due, true
+	}
+}
+
+func (t *Tracker) awaitsFirstRule(target *target, reason string) bool {
+	wait := firstRuleWait + time.Duration(len(t.targets))*firstRuleWaitPerTarget
+	return reason == model.FaultNoProxyRule && !target.everPassed && !t.node.ProxyDown && t.now-target.addedAt < wait
+}
+
+// clientsGetThrough waits until the kernel has forgotten the answers from before the probes began to fail.
+func (t *Tracker) clientsGetThrough(target *target, answered []netip.AddrPort) bool {
+	const answersRemembered = 3 * time.Second
+	if target.admitsOnlyClients || target.misses == 0 || t.now-target.since <= answersRemembered {
+		return target.admitsOnlyClients
+	}
+	return slices.ContainsFunc(target.Ports, func(port Port) bool {
+		return slices.Contains(answered, netip.AddrPortFrom(target.Addr, port.Number))
+	})
+}
+
+func (t *Tracker) pass(target *target, sentAt Time) {
+	if target.failing() {
+		target.recoveredAt = t.now
+	}
+	target.pass(sentAt)
+	target.everPassed = true
+	// A probe from before a change says nothing of it.
+	if sentAt >= target.changedAt+syncDelay {
+		target.due = 0
+	} else {
+		target.due, t.attended[target] = target.changedAt+syncDelay, true
+	}
+	target.class.pass(sentAt)
+}
+
+// judgeTargets brings each Target's fault up to date.
+func (t *Tracker) judgeTargets() {
+	for _, c := range t.classes {
+		if c.lasted(t.now, classSuspectAfter) {
+			for _, target := range c.order {
+				t.attended[target] = true
+			}
+		}
+	}
+	failing := 0
+	for target := range t.attended {
+		if target.failing() {
+			failing++
+		}
+	}
+	// Another node needs this long to try each failing Target again.
+	retryEvery := roundEvery * time.Duration(1+failing/retriesPerRound)
+	for target := range t.attended {
+		t.judgeTarget(target, retryEvery)
+		if target.fault.Reason == "" && target.due == 0 && target.misses == 0 {
+			delete(t.attended, target)
+		}
+	}
+}
+
+func (t *Tracker) judgeTarget(target *target, retryEvery time.Duration) {
+	class := target.class
+	switch {
+	case class.lasted(t.now, classSuspectAfter) && (target.everPassed || target.failing()):
+		// Nothing of its class works, so there is no need to wait for its own turn.
+		confirmed := class.lasted(t.now, confirmAfter) || target.failing() && target.fault.Confirmed
+		target.fault, target.recoveredAt = Fault{Reason: class.reason, Confirmed: confirmed}, t.now
+	case target.failing():
+		target.fault = Fault{Reason: target.reason, Confirmed: target.lasted(t.now, t.confirmationTime(target))}
+	case t.now-target.recoveredAt < holdDown+retryEvery-roundEvery:
+		target.fault.Confirmed = false
+	default:
+		target.fault = Fault{}
+	}
+	switch {
+	case target.misses == 0:
+	case !target.lasted(t.now, confirmAfter) && !target.fault.Confirmed:
+		target.due = t.now
+	case target.due == 0:
+		target.due = t.now + retryEvery
+	}
+}
+
+// confirmationTime is how long a Target must fail before every other node has probed it too.
+func (t *Tracker) confirmationTime(target *target) time.Duration {
+	if target.since-target.changedAt < changeWindow || !mayAdmitClients(target.reason) {
+		return confirmAfter
+	}
+	// A bad pod or a NetworkPolicy strikes every node, and each finds that out when the Target's turn comes.
+	return confirmAfter + roundEvery*time.Duration((len(target.class.order)-1)/roundSize)
+}
