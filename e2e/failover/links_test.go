@@ -3,7 +3,6 @@
 package failover
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -20,22 +19,6 @@ import (
 func onlyOn(n *lab.Node) func(*v1alpha1.PoolSpec) {
 	return func(spec *v1alpha1.PoolSpec) {
 		spec.NodeSelectors = []metav1.LabelSelector{{MatchLabels: map[string]string{corev1.LabelHostname: n.Name}}}
-	}
-}
-
-// M13: Wi-Fi firmware passes on ARP only for addresses that are bound on its link.
-func TestTheAddressIsBoundOnItsLinkAndTheKernelAnswers(t *testing.T) {
-	_, addr := serve(t)
-	holder := cluster.WaitHolder(t, addr)
-	binding := holder.Run(t, "ip", "-oneline", "address", "show", "dev", "eth0", "to", addr.String())
-	if !strings.Contains(binding, "dynamic") {
-		t.Fatalf("eth0 lacks the address, or has it for ever: %q", binding)
-	}
-	holder.Agent.Freeze(t)
-	for _, strictness := range []string{"0", "1", "2"} {
-		holder.Sysctl(t, "ipv4/conf/all/arp_ignore", strictness)
-		cluster.Client.FlushNeighbours(t)
-		cluster.Client.WaitAnswer(t, addr, 80)
 	}
 }
 
@@ -122,7 +105,7 @@ func TestAStrictReversePathIsNamedAndItsFixWorks(t *testing.T) {
 }
 
 // M17
-func TestAPoolAddressIsNeverASourceNorListedFirst(t *testing.T) {
+func TestAPoolAddressIsNeverASourceThoughTheNodesOwnIsAddedAgain(t *testing.T) {
 	ready(t)
 	n := holders[0]
 	addPool(t, onlyOn(n))
@@ -134,16 +117,8 @@ func TestAPoolAddressIsNeverASourceNorListedFirst(t *testing.T) {
 	for route := range strings.Lines(routes) {
 		n.Run(t, append(append([]string{"ip", "route", "replace"}, strings.Fields(route)...), "dev", "eth0")...)
 	}
-	lab.Eventually(t, "the address to be bound", func() error {
-		if !bound(t, n, addrs[0]) {
-			return errors.New("it is not")
-		}
-		return nil
-	})
+	waitOn(t, addrs[0], n)
 
-	if listed := n.Run(t, "ip", "-4", "-oneline", "address", "show", "dev", "eth0"); strings.Index(listed, own) > strings.Index(listed, addrs[0].String()) {
-		t.Errorf("the pool address lists before the node's own:\n%s", listed)
-	}
 	for i, ownAddr := range []netip.Addr{n.IPv4, n.IPv6} {
 		cluster.Client.WaitAnswer(t, addrs[i], 80)
 		if route := n.Run(t, "ip", "route", "get", addrs[i].Next().String()); !strings.Contains(route, "src "+ownAddr.String()+" ") {
@@ -174,7 +149,7 @@ func TestAPoolAddressReachesOnlyItsPorts(t *testing.T) {
 
 	// As a firewall's reload does.
 	holder.Run(t, "nft", "delete", "table", "inet", "berth")
-	holder.Run(t, "ip", "address", "flush", "dev", "eth0", "scope", "host")
+	holder.Run(t, "nft", "flush", "set", "netdev", "berth-if-eth0", "held4")
 	lab.Eventually(t, "the rules to come back", check)
 	waitOn(t, addr, holder)
 }

@@ -87,7 +87,9 @@ func ready(t *testing.T) {
 	t.Helper()
 	for _, n := range holders {
 		n.WaitAgent(t)
-		waitReport(t, n, "forwarding", func(r v1alpha1.Report) bool { return r.Proxy.Forwarding })
+		waitReport(t, n, "forwarding", func(r v1alpha1.Report) bool {
+			return r.Proxy.Forwarding && len(r.Problems)+len(r.DeliveryFaults) == 0
+		})
 	}
 }
 
@@ -143,16 +145,16 @@ func requireStays(t *testing.T, addr netip.Addr, holder *lab.Node, period time.D
 	t.Helper()
 	lab.Throughout(t, period, addr.String()+" on "+holder.Name, func() error {
 		for _, n := range holders {
-			if bound(t, n, addr) != (n == holder) {
-				return fmt.Errorf("bound on %s: %v", n.Name, n != holder)
+			if answersOn(t, n, addr) != (n == holder) {
+				return fmt.Errorf("held on %s: %v", n.Name, n != holder)
 			}
 		}
 		return nil
 	})
 }
 
-func bound(t *testing.T, n *lab.Node, addr netip.Addr) bool {
-	return strings.Contains(n.Run(t, "ip", "-oneline", "address", "show", "to", addr.String()), addr.String())
+func answersOn(t *testing.T, n *lab.Node, addr netip.Addr) bool {
+	return slices.Contains(n.Held(t), addr)
 }
 
 func requireHitless(t *testing.T, probe *lab.Probe) {

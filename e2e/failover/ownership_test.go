@@ -48,7 +48,7 @@ func TestANodeThatJoinsTakesNothing(t *testing.T) {
 	joined.StartAgent(t)
 	waitReport(t, joined, "forwarding", func(r v1alpha1.Report) bool { return r.Proxy.Forwarding })
 	lab.Throughout(t, time.Second, "the new node to stand by", func() error {
-		if bound(t, joined, addr) {
+		if answersOn(t, joined, addr) {
 			return fmt.Errorf("it took %s", addr)
 		}
 		return nil
@@ -231,16 +231,6 @@ func TestADrainMovesTheAddressToAReadyEndpoint(t *testing.T) {
 	if answer := cluster.Client.WaitAnswer(t, addr, 80); answer.Pod != next.Name {
 		t.Fatalf("%s answered", answer.Pod)
 	}
-}
-
-func TestAHolderWhoseKubeProxyDiesYields(t *testing.T) {
-	_, addr := serve(t)
-	first := cluster.WaitHolder(t, addr)
-	first.Proxy.Kill(t)
-	waitMoved(t, addr, first)
-	waitReport(t, first, "the problem", func(r v1alpha1.Report) bool {
-		return !r.Proxy.Forwarding && len(r.Problems) == 1 && r.Problems[0].Reason == "NotForwarding"
-	})
 }
 
 func TestTwoNodesAreEnough(t *testing.T) {

@@ -63,6 +63,7 @@ func TestTheAPIAddress(t *testing.T) {
 	n1, n2, n3 := holders[0], holders[1], holders[2]
 
 	// M05, M08: with no API server anywhere and no kubeconfig, someone holds it.
+	before := addressesOf(t, holders...)
 	vip3 := startVIP(t, n3)
 	waitOn(t, apiAddress, n3)
 	vip1 := startVIP(t, n1)
@@ -71,6 +72,17 @@ func TestTheAPIAddress(t *testing.T) {
 		waitOn(t, addr, n1)
 		waitAPI(t, addr)
 	}
+
+	t.Run("no interface has it, and it reaches every listener", func(t *testing.T) {
+		requireAddresses(t, before, holders...)
+		n1.Listen(t, 8443)
+		for _, addr := range []netip.Addr{apiAddress, apiAddress6} {
+			for _, client := range []*lab.Host{cluster.Client, n1.Host, n2.Host} {
+				client.WaitAnswer(t, addr, 8443)
+				ping(t, client, addr)
+			}
+		}
+	})
 
 	// As K3s does, this server refuses anonymous requests. A client certificate proves it ready.
 	server2 := n2.StartAPIServer(t, "--anonymous-auth=false")
@@ -119,4 +131,20 @@ func TestTheAPIAddress(t *testing.T) {
 	waitAPI(t, apiAddress)
 	server2.Kill(t)
 	requireStays(t, apiAddress, n2, time.Second)
+}
+
+func TestCleanLeavesNothingOfTheAPIAddress(t *testing.T) {
+	n := holders[0]
+	describe := func() string {
+		return n.Run(t, "sh", "-c", "ip route show table local type local; ip -6 route show table local type local; ip -6 neighbour show proxy; nft list tables | grep vip; true")
+	}
+	before := describe()
+	vip := startVIP(t, n)
+	waitOn(t, apiAddress6, n)
+	waitOn(t, apiAddress, n)
+	vip.Stop(t)
+	n.Berth(t, 0, "vip", "--clean", "--state-dir", n.StateDir)
+	if after := describe(); after != before {
+		t.Errorf("the node had:\n%s\nand has:\n%s", before, after)
+	}
 }

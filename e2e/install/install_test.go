@@ -67,6 +67,7 @@ func TestLifeOfAnInstall(t *testing.T) {
 // networkOf describes all of a node that berth may change. It leaves out the lab's routes to pods.
 func networkOf(t *testing.T, n *lab.Node) string {
 	return n.Run(t, "sh", "-c", `ip -br address show dev eth0; ip -br address show dev lo; ip rule; ip route show table all dev eth0 | grep -vE "^(198.19.|2001:db8:42:)"
+		ip route show table local dev lo; ip -6 neighbour show proxy
 		nft list ruleset 2>/dev/null | grep -i 'table.*berth'; ls -A /run/berth 2>/dev/null; true`)
 }
 

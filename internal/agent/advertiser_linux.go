@@ -58,7 +58,7 @@ func (a *advertiser) resume(saved routing) {
 }
 
 // apply makes the sessions and routes match the cluster, and returns what to save.
-func (a *advertiser) apply(ctx context.Context, f facts, routed []candidate, proxy proxyState) routing {
+func (a *advertiser) apply(ctx context.Context, f facts, routed []candidate) routing {
 	all, known := a.source.followRouters(ctx)
 	a.recallTakenSessions()
 	a.speaker.SetHandover(f.cluster.Handover != "")
@@ -72,7 +72,7 @@ func (a *advertiser) apply(ctx context.Context, f facts, routed []candidate, pro
 	if len(a.routing.Routers) == 0 {
 		routed = nil
 	}
-	candidates := f.candidates(routed, proxy)
+	candidates := f.candidates(routed)
 	a.replace(maps.Clone(a.offered), a.unyielded(ctx, routed, candidates), f.cluster.Node.Labels)
 	a.speaker.SetNetwork(f.network)
 	a.configure()
@@ -100,11 +100,11 @@ func (a *advertiser) takenSessions() []v1alpha1.RouterSession {
 }
 
 // amend replaces the routes of some addresses. It reports false if one of them depends on what other nodes do, which takes apply.
-func (a *advertiser) amend(f facts, before, after []candidate, proxy proxyState) bool {
+func (a *advertiser) amend(f facts, before, after []candidate) bool {
 	if len(a.routing.Routers) == 0 {
 		return true
 	}
-	candidates := f.candidates(after, proxy)
+	candidates := f.candidates(after)
 	if slices.ContainsFunc(candidates, func(c candidate) bool { return c.stance != willing }) ||
 		slices.ContainsFunc(before, func(c candidate) bool { return a.routing.Yielded[c.addr] }) ||
 		slices.ContainsFunc(after, candidate.local) && a.source.slices.mirror == nil {

@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"runtime/debug"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -40,14 +41,17 @@ type agent struct {
 	reporter  *reporter
 	proxy     *proxyMonitor
 	listeners *listenerMonitor
+	prober    *prober
 	gate      *gate
 	engine    *hold.Engine
 	routes    *advertiser
 	firewall  *host.Firewall
 	store     *stateStore
 	networks  chan host.Network
-	working   atomic.Bool
-	lastRound atomic.Pointer[time.Time]
+	// rulesDeleted signals that another program has deleted from the agent's nftables tables.
+	rulesDeleted signal
+	working      atomic.Bool
+	lastRound    atomic.Pointer[time.Time]
 
 	// The rest belongs to loop.
 	cluster *cluster
@@ -57,6 +61,10 @@ type agent struct {
 	retired bool
 	// busy is true if there was work since the last upkeep, and so memory to give back.
 	busy bool
+	// stopProber is nil while the prober does not run.
+	stopProber func()
+	// vipMissedFor is how long berth vip has been gone while its routes are there.
+	vipMissedFor time.Duration
 }
 
 // Run runs the agent until ctx ends. It leaves its addresses and rules in place for the next run.
@@ -73,7 +81,10 @@ func Run(ctx context.Context, options Options) error {
 	if saved := a.store.load(); saved != nil {
 		a.cluster = saved.Cluster
 		// A health endpoint that went for good, with kube-proxy, is forgotten at a restart.
-		saved.Proxy.Seen = saved.Proxy.Seen && saved.Proxy.Forwarding
+		if saved.Proxy.Down {
+			saved.Proxy = proxyState{Forwarding: saved.Proxy.Forwarding}
+		}
+		a.source.node = saved.Cluster.Node
 		a.proxy.verdict.Store(&saved.Proxy)
 		a.APIServers.Set(saved.Cluster.APIServers)
 		a.routes.resume(saved.Routing)
@@ -83,6 +94,7 @@ func Run(ctx context.Context, options Options) error {
 	for _, run := range []func(context.Context){a.source.run, a.reporter.run, a.proxy.run, a.listeners.run, a.routes.speaker.Run, a.loop} {
 		group.Go(func() error { run(ctx); return nil })
 	}
+	group.Go(func() error { hold.WatchRules(ctx, host.Agent, a.Log, a.rulesDeleted); return nil })
 	group.Go(func() error { return hold.Networks(ctx, a.Log, a.networks) })
 	group.Go(func() error { return kube.ServeHealth(ctx, a.HealthAddress, a.health()) })
 	return group.Wait()
@@ -95,7 +107,11 @@ func Clean(ctx context.Context, stateDir string) error {
 		return err
 	}
 	defer unlock()
-	return errors.Join(hold.Clean(host.Agent), bgp.Clean(stateDir, bgp.Agent), (&stateStore{dir: stateDir}).remove(), hold.MarkHandover(stateDir, false))
+	return errors.Join(cleanNode(&stateStore{dir: stateDir}), bgp.Clean(stateDir, bgp.Agent))
+}
+
+func cleanNode(store *stateStore) error {
+	return errors.Join(hold.Clean(host.Agent), host.NewProber().Uninstall(), store.remove(), hold.MarkHandover(store.dir, false))
 }
 
 func newAgent(options Options) (*agent, error) {
@@ -109,15 +125,17 @@ func newAgent(options Options) (*agent, error) {
 	}
 	return &agent{
 		Options: options, source: source,
-		reporter:  &reporter{source: source, log: options.Log},
-		proxy:     &proxyMonitor{changed: source.changed},
-		listeners: &listenerMonitor{changed: newSignal()},
-		gate:      &gate{opened: source.reconsider},
-		engine:    hold.New(host.Agent, options.Log),
-		routes:    newAdvertiser(options, source),
-		firewall:  host.NewFirewall(host.Agent),
-		store:     &stateStore{dir: options.StateDir, node: options.NodeName, boot: boot, log: options.Log},
-		networks:  make(chan host.Network, 1),
+		reporter:     &reporter{source: source, log: options.Log},
+		proxy:        newProxyMonitor(source.changed.send),
+		prober:       newProber(source, options.Log),
+		rulesDeleted: newSignal(),
+		listeners:    &listenerMonitor{changed: newSignal()},
+		gate:         &gate{opened: source.reconsider},
+		engine:       hold.New(host.Agent, options.Log),
+		routes:       newAdvertiser(options, source),
+		firewall:     host.NewFirewall(host.Agent),
+		store:        &stateStore{dir: options.StateDir, node: options.NodeName, boot: boot, log: options.Log},
+		networks:     make(chan host.Network, 1),
 	}, nil
 }
 
@@ -136,6 +154,7 @@ func (a *agent) loop(ctx context.Context) {
 	defer a.gate.checks.Wait()
 	defer a.routes.source.watches.Wait()
 	defer a.engine.Close()
+	defer a.runProber(ctx, false)
 	upkeep := time.NewTicker(host.RenewEvery)
 	defer upkeep.Stop()
 	a.bridge()
@@ -200,14 +219,58 @@ func (a *agent) await(ctx context.Context, upkeep <-chan time.Time) task {
 		if a.upkeep() {
 			return reconciling
 		}
+	case <-a.rulesDeleted:
+		a.restoreRules(ctx)
+	case <-a.prober.changed:
+		return reconciling
 	case <-a.engine.Changed():
 	case <-a.routes.changed:
 	case <-a.listeners.changed:
+		if a.cluster != nil && (len(a.cluster.NodeServices) > 0 || !a.working.Load()) {
+			return reconciling
+		}
 	}
 	return reporting
 }
 
-// bridge keeps what an earlier run bound alive, until this one knows what is wanted.
+func (a *agent) restoreRules(ctx context.Context) {
+	a.engine.RestoreRules()
+	a.firewall.Restore()
+	a.prober.restoreRules()
+	a.Log.Warn("another program deleted berth's nftables rules; wrote them again")
+	pause.For(ctx, hold.RestoreGap)
+}
+
+// runProber starts or stops the prober.
+func (a *agent) runProber(ctx context.Context, wanted bool) {
+	switch {
+	case wanted && a.stopProber == nil:
+		ctx, cancel := context.WithCancel(ctx)
+		var running sync.WaitGroup
+		running.Go(func() { a.prober.run(ctx) })
+		a.stopProber = func() { cancel(); running.Wait() }
+	case !wanted && a.stopProber != nil:
+		a.stopProber()
+		a.stopProber = nil
+	}
+}
+
+// expireVIPRoutes ends what berth vip left if it never returns. The kernel gives an IPv4 route no lifetime.
+func (a *agent) expireVIPRoutes() {
+	if len(a.seen.network.APIAddresses) == 0 || host.VIPRunning() {
+		a.vipMissedFor = 0
+		return
+	}
+	a.vipMissedFor += host.RenewEvery
+	if a.vipMissedFor <= host.Lifetime {
+		return
+	}
+	if err := host.SetLocalRoutes(nil); err != nil {
+		a.Log.Warn("cannot remove the routes that berth vip left; run berth vip --clean", "error", err)
+	}
+}
+
+// bridge keeps the addresses of an earlier run alive, until this one knows what is wanted.
 func (a *agent) bridge() {
 	if err := hold.Renew(host.Agent); err != nil {
 		a.Log.Warn("cannot renew the addresses that this node holds", "error", err)
@@ -216,12 +279,14 @@ func (a *agent) bridge() {
 
 // upkeep reports whether there is something to repair.
 func (a *agent) upkeep() bool {
-	if !a.working.Load() {
+	switch {
+	case a.working.Load():
+	case a.source.nodeMissing():
+		a.Log.Warn(a.ready().Error())
+	default:
 		a.bridge()
-		if a.source.nodeMissing() {
-			a.Log.Warn(a.ready().Error())
-		}
 	}
+	a.expireVIPRoutes()
 	if a.busy {
 		a.busy = false
 		debug.FreeOSMemory()
@@ -229,7 +294,8 @@ func (a *agent) upkeep() bool {
 	return !a.firewall.Verify() || a.seen.failures.any() || len(a.seen.view.Failures) > 0
 }
 
-// reconcile makes the node match the cluster: first the rules, then the addresses that they guard.
+// reconcile makes the node match the cluster.
+
 func (a *agent) reconcile(ctx context.Context) {
 	a.settled = nil
 	fresh := a.source.snapshot()
@@ -242,29 +308,40 @@ func (a *agent) reconcile(ctx context.Context) {
 	}
 	a.proxy.apiService.Store(&a.cluster.APIService)
 	if a.cluster.Retire {
+		a.runProber(ctx, false)
 		a.retire()
 		return
 	}
-	proxy := a.proxy.verdict.Load()
-	if proxy == nil {
+	proxy, ports, probed := a.proxy.verdict.Load(), a.listeners.reading.Load(), a.prober.result.Load()
+	if proxy == nil || ports == nil {
 		return
 	}
 	a.retired, a.seen.proxy = false, *proxy
 
 	f := facts{
 		nodeName: a.NodeName, cluster: a.cluster, network: a.seen.network,
-		apiAddresses: a.apiAddresses(), forwarding: proxy.Forwarding,
+		apiAddresses: a.apiAddresses(), proxy: *proxy, listeners: ports.ports, delivery: probed.Verdict,
 	}
 	d := decide(f)
 	var failed failures
-	if failed.filter, failed.arp = a.firewall.Apply(d.rules); failed.filter != nil {
-		f.forwarding = false
+	// The engine takes over the bindings of an earlier release before the filter silences them.
+	if !a.working.Load() {
+		_ = a.engine.Apply(f.network, d.desired) // the next call reports any failure
+	}
+	failed.filter, failed.arp = a.firewall.Apply(d.rules)
+	if failed.filter != nil {
+		f.unguarded = true
 		d = decide(f)
+		d.forwarded = nil
 	}
 	failed.engine = a.engine.Apply(f.network, d.desired)
-	routing := a.routes.apply(ctx, f, d.routed, *proxy)
+	a.prober.order(f.proberOrders(d))
+	a.runProber(ctx, true)
+	routing := a.routes.apply(ctx, f, d.routed)
 	failed.state = errors.Join(a.store.save(state{Cluster: a.cluster, Proxy: *proxy, Routing: routing}), hold.MarkHandover(a.StateDir, a.cluster.Handover != ""))
 	a.seen.own, a.seen.mute, a.seen.apiAddresses, a.seen.failures = d.own, d.mute, f.apiAddresses, failed
+	a.seen.mode, a.seen.forwarded = f.mode(), d.forwarded
+	a.seen.faults, a.seen.probeFailure = f.deliveryFaults(), probed.failure
 	if fresh != nil && !failed.any() {
 		a.settled = &f
 	}
@@ -278,7 +355,7 @@ func (a *agent) retire() {
 	a.engine.Close()
 	a.routes.retire()
 	a.firewall = host.NewFirewall(host.Agent)
-	a.seen.failures = failures{engine: errors.Join(hold.Clean(host.Agent), a.store.remove(), hold.MarkHandover(a.StateDir, false))}
+	a.seen.failures = failures{engine: cleanNode(a.store)}
 	if a.retired = a.seen.failures.engine == nil; a.retired {
 		a.Log.Info("cleaned the node, as uninstall asks")
 	}
@@ -308,23 +385,9 @@ func (a *agent) report() bool {
 	}
 	report := a.seen.report()
 	a.logProblems(report.Problems)
+	a.logFaults(report.DeliveryFaults)
 	if a.routes.addTo(&report) {
 		a.reporter.set(report)
 	}
 	return false
-}
-
-func (a *agent) logProblems(problems []v1alpha1.Problem) {
-	var before []v1alpha1.Problem
-	if last := a.reporter.wanted.Load(); last != nil {
-		before = last.Problems
-	}
-	for _, problem := range problems {
-		if !slices.Contains(before, problem) {
-			a.Log.Warn(problem.Message, "reason", problem.Reason)
-		}
-	}
-	if len(problems) == 0 && len(before) > 0 {
-		a.Log.Info("the node's problems are gone")
-	}
 }

@@ -5,7 +5,8 @@ import "context"
 // amend applies a change to some pool addresses without a look at the others.
 // If it reports false, the caller must reconcile, which makes good whatever was half done.
 func (a *agent) amend(ctx context.Context) bool {
-	if a.settled == nil {
+	// The report lists the addresses that a fault strikes.
+	if a.settled == nil || a.settled.delivery.Node.Reason != "" {
 		return false
 	}
 	change, known := a.source.amendment()
@@ -21,5 +22,5 @@ func (a *agent) amend(ctx context.Context) bool {
 	before, after := decide(a.settled.only(replaced)), decide(a.settled.only(change.Put))
 	return len(a.cluster.Addresses) > 0 && !before.troubled() && !after.troubled() &&
 		a.firewall.Amend(before.rules, after.rules) && a.engine.Amend(before.desired, after.desired) &&
-		a.routes.amend(*a.settled, before.routed, after.routed, a.seen.proxy) && a.store.append(change)
+		a.routes.amend(*a.settled, before.routed, after.routed) && a.store.append(change)
 }

@@ -25,7 +25,9 @@ type cluster struct {
 	NodeServices []v1alpha1.NodeServiceSpec `json:"nodeServices,omitempty"`
 	// Backends says how well this node serves each Service with policy Local. One with no endpoint anywhere is absent.
 	Backends map[string]elect.Fitness `json:"backends,omitempty"`
-	Retire   bool                     `json:"retire,omitempty"`
+	// OnNode lists this node's endpoints of the Services on node addresses, by backend key.
+	OnNode map[string][]netip.Addr `json:"onNode,omitempty"`
+	Retire bool                    `json:"retire,omitempty"`
 	// Handover has the value of the annotation, while berth migrate runs another tool beside berth.
 	Handover string `json:"handover,omitempty"`
 }
@@ -75,8 +77,27 @@ type node struct {
 	Labels map[string]string `json:"labels,omitempty"`
 	// Address is where kube-proxy serves health checks.
 	Address string `json:"address,omitempty"`
-	Leaving bool   `json:"leaving,omitempty"`
+	// Internal lists its InternalIPs.
+	Internal []netip.Addr `json:"internal,omitempty"`
+	Leaving  bool         `json:"leaving,omitempty"`
+	// AllowPorts is the annotation of that name.
+	AllowPorts         string `json:"allowPorts,omitempty"`
+	NetworkUnavailable bool   `json:"networkUnavailable,omitempty"`
+	// Deleted is true once the Node is gone. The rest is then as it last was.
+	Deleted bool `json:"deleted,omitempty"`
 }
+
+// nodePortAddress is where kube-proxy serves node ports in every mode, in the family of addr. It may be zero.
+func (n node) nodePortAddress(addr netip.Addr) netip.Addr {
+	for _, internal := range n.Internal {
+		if internal.Is4() == addr.Is4() {
+			return internal
+		}
+	}
+	return netip.Addr{}
+}
+
+func (n node) hasAddress(prefix netip.Prefix) bool { return slices.Contains(n.Internal, prefix.Addr()) }
 
 // backendKey names one family of a Service's endpoints.
 func backendKey(namespace, name string, ipv6 bool) string {
@@ -96,4 +117,14 @@ func localUses(addresses []*v1alpha1.AddressSpec, visit func(key string, use v1a
 			}
 		}
 	}
+}
+
+// nodeServiceKeys has the backend keys of the Services on node addresses.
+func nodeServiceKeys(specs []v1alpha1.NodeServiceSpec) map[string]bool {
+	keys := map[string]bool{}
+	for _, spec := range specs {
+		keys[backendKey(spec.Service.Namespace, spec.Service.Name, false)] = true
+		keys[backendKey(spec.Service.Namespace, spec.Service.Name, true)] = true
+	}
+	return keys
 }

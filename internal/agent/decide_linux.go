@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/internal/delivery"
 	"berth.dev/berth/internal/elect"
 	"berth.dev/berth/internal/hold"
 	"berth.dev/berth/internal/host"
@@ -23,7 +25,24 @@ type facts struct {
 	network  host.Network
 	// apiAddresses belong to berth vip, whatever a record says.
 	apiAddresses []netip.Addr
-	forwarding   bool
+	proxy        proxyState
+	listeners    []v1alpha1.HostPort
+	delivery     delivery.Verdict
+	// unguarded is true if the node's packet filter cannot be written.
+	unguarded bool
+}
+
+// mode names the node's data plane.
+func (f facts) mode() model.ProxyMode {
+	switch {
+	case f.network.Proxy != "":
+		return f.network.Proxy
+	case f.network.Cilium && f.proxy.Mode == ""  && f.proxy.Forwarding:
+		// Cilium serves the cluster IPs, and there is no sign of kube-proxy.
+		return model.ProxyCilium
+	default:
+		return model.ProxyMode(f.proxy.Mode)
+	}
 }
 
 // only narrows the facts to some pool addresses. Each is decided alone, so their decision is a part of the whole.
@@ -44,10 +63,13 @@ type decision struct {
 	mute map[string]error
 	// routed lists the addresses that BGP announces.
 	routed []candidate
+	// forwarded lists the ports that the rules pass on to node ports.
+	forwarded []v1alpha1.ForwardedPort
+	approved  map[netip.AddrPort]bool
 }
 
-// troubled reports whether the decision gives the node something to report.
-func (d decision) troubled() bool { return len(d.own)+len(d.mute) > 0 }
+// troubled reports whether the decision gives the node something to report, or concerns berth vip's address.
+func (d decision) troubled() bool { return len(d.own)+len(d.mute)+len(d.rules.Reserved) > 0 }
 
 func decide(f facts) decision {
 	d := decision{mute: map[string]error{}, desired: hold.Desired{
@@ -55,20 +77,30 @@ func decide(f facts) decision {
 		Fitness: f.onThisNode(elect.Ready),
 		Wants:   map[int][]elect.Want{}, Handover: f.cluster.Handover != "",
 	}}
+	d.approved = approvedPorts(f.cluster.NodeServices)
+	if f.mode().BindsAddresses() {
+		d.rules.ARPSenders = f.network.ARPSenders()
+	}
 	for _, spec := range f.cluster.Addresses {
 		d.addAddress(f, spec)
 	}
 	for _, service := range f.cluster.NodeServices {
-		d.addNodeService(service)
+		d.addNodeService(f, service)
 	}
 	return d
 }
 
 func (d *decision) addAddress(f facts, spec *v1alpha1.AddressSpec) {
 	addr, err := netip.ParseAddr(spec.Address)
-	onLink := len(spec.Announce) == 0 || slices.Contains(spec.Announce, v1alpha1.AnnounceL2)
-	if err != nil || !addr.IsGlobalUnicast() || addr.Is4In6() || addr.Zone() != "" ||
-		!onLink && !announcesByBGP(spec) || spec.APIServer || slices.Contains(f.apiAddresses, addr) {
+	if err != nil || !addr.IsGlobalUnicast() || addr.Is4In6() || addr.Zone() != "" {
+		return
+	}
+	if spec.APIServer {
+		d.addAPIAddress(f, spec, addr)
+		return
+	}
+	onLink := announcesOnLink(spec)
+	if !onLink && !announcesByBGP(spec) || slices.Contains(f.apiAddresses, addr) {
 		return
 	}
 	// In a handover, it is kube-vip that has bound the address.
@@ -81,36 +113,75 @@ func (d *decision) addAddress(f facts, spec *v1alpha1.AddressSpec) {
 		return
 	}
 
+	link, found := f.network.LinkFor(addr, spec.Interfaces)
 	guarded := host.Guarded{Addr: addr}
 	for _, use := range spec.Services {
 		for _, port := range use.Ports {
 			guarded.Ports = append(guarded.Ports, hostPort(port, use.SourceRanges))
 		}
 	}
+	if onLink && found {
+		guarded.MAC = link.HardwareAddr()
+		d.addWant(f, spec, addr, link)
+	}
 	d.rules.Guarded = append(d.rules.Guarded, guarded)
 	if announcesByBGP(spec) {
 		d.addRouted(spec, addr, onLink)
 	}
-	if !onLink {
-		return
+	// In a handover the other tool must still be heard: through the kernel if it has bound the address, or by its own socket for NDP.
+	if f.network.Own[addr] == "" && (addr.Is4() || f.cluster.Handover == "") {
+		d.rules.Silenced = append(d.rules.Silenced, addr)
 	}
+}
 
-	link, found := f.network.LinkFor(addr, spec.Interfaces)
-	if addr.Is4() {
-		d.rules.Answered = append(d.rules.Answered, host.Answered{Addr: addr, Link: link.Name})
-	}
-	if !found {
-		return
-	}
+// addWant enters the node in the election for an address.
+func (d *decision) addWant(f facts, spec *v1alpha1.AddressSpec, addr netip.Addr, link host.Link) {
 	d.desired.PortSecurity = d.desired.PortSecurity || spec.Pool == model.PoolOfCloud
-	want := elect.Want{Addr: addr, Fitness: f.fitness(spec, addr)}
-	if err := link.Answers(addr); err != nil && want.Fitness != elect.Barred {
+	want := elect.Want{Addr: addr, Fitness: f.fitness(spec, addr), Port: openPort(spec)}
+	if err := link.Carries(addr); err != nil && want.Fitness != elect.Barred {
 		want.Fitness, d.mute[link.Name] = elect.Barred, err
+	}
+	if f.unguarded && slices.ContainsFunc(spec.Services, limitsClients) {
+		want.Fitness = elect.Barred
+	}
+	// Without the API a node serves as it last heard, which is better than failing and worse than knowing.
+	limit(&want, f.delivery.API, f.onThisNode(elect.Draining))
+	limit(&want, f.fault(spec, addr), elect.Failing)
+	if f.delivery.Cautious {
+		limit(&want, delivery.Fault{Reason: "untested"}, elect.Failing)
 	}
 	if spec.FailoverTimeout != nil {
 		want.Timeout = spec.FailoverTimeout.Duration
 	}
 	d.desired.Wants[link.Index] = append(d.desired.Wants[link.Index], want)
+}
+
+// limit keeps a node with a fault from bidding more than most, and from holding with more once the fault is confirmed.
+func limit(want *elect.Want, fault delivery.Fault, most elect.Fitness) {
+	if fault.Reason != "" {
+		want.ClaimLimit = min(cmp.Or(want.ClaimLimit, most), most)
+	}
+	if fault.Confirmed {
+		want.Fitness = min(want.Fitness, most)
+	}
+}
+
+func (f facts) fault(spec *v1alpha1.AddressSpec, addr netip.Addr) delivery.Fault {
+	return f.delivery.For(delivery.Key{Addr: addr}, slices.ContainsFunc(spec.Services, isLocal))
+}
+
+func limitsClients(use v1alpha1.ServiceUse) bool { return len(use.SourceRanges) > 0 }
+
+// openPort is a TCP port of the address that admits every node, or zero.
+func openPort(spec *v1alpha1.AddressSpec) uint16 {
+	for _, use := range spec.Services {
+		for _, port := range use.Ports {
+			if spec.Published && port.Protocol == "TCP" && !limitsClients(use) {
+				return uint16(port.Port)
+			}
+		}
+	}
+	return 0
 }
 
 func (f facts) fitness(spec *v1alpha1.AddressSpec, addr netip.Addr) elect.Fitness {
@@ -136,9 +207,9 @@ func (f facts) fitness(spec *v1alpha1.AddressSpec, addr netip.Addr) elect.Fitnes
 // onThisNode lowers a fitness by what ails the whole node.
 func (f facts) onThisNode(fitness elect.Fitness) elect.Fitness {
 	switch {
-	case !f.forwarding:
+	case !f.proxy.Forwarding:
 		return elect.Broken
-	case model.Excluded(f.cluster.Node.Labels):
+	case model.Excluded(f.cluster.Node.Labels) || f.proxy.Ineligible:
 		return fitness.Avoided()
 	default:
 		return fitness
@@ -150,29 +221,6 @@ func selected(selectors []metav1.LabelSelector, nodeLabels labels.Set) bool {
 		selector, err := metav1.LabelSelectorAsSelector(&s)
 		return err == nil && selector.Matches(nodeLabels)
 	})
-}
-
-// addNodeService takes a NodeService that lists only this node's addresses.
-func (d *decision) addNodeService(spec v1alpha1.NodeServiceSpec) {
-	for _, address := range spec.Addresses {
-		public, err := netip.ParseAddr(address.Address)
-		if err != nil {
-			continue
-		}
-		local := public
-		if private, err := netip.ParseAddr(address.Private); err == nil && private.Is4() == public.Is4() {
-			local = private
-		}
-		for _, declared := range spec.Service.Ports {
-			port := hostPort(declared, spec.Service.SourceRanges)
-			switch {
-			case spec.Forward && declared.NodePort != 0:
-				d.rules.Forwarded = append(d.rules.Forwarded, host.Forwarded{Addr: local, Port: port, NodePort: uint16(declared.NodePort)})
-			case !spec.Forward && local != public:
-				d.rules.Published = append(d.rules.Published, host.Published{Private: local, Public: public, Port: port})
-			}
-		}
-	}
 }
 
 var protocolNumbers = map[string]uint8{"TCP": unix.IPPROTO_TCP, "UDP": unix.IPPROTO_UDP, "SCTP": unix.IPPROTO_SCTP}

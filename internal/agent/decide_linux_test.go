@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/internal/delivery"
 	"berth.dev/berth/internal/elect"
 	"berth.dev/berth/internal/host"
 	"berth.dev/berth/internal/model"
@@ -23,7 +24,7 @@ func oneAddress() (facts, *v1alpha1.AddressSpec) {
 		Services: []v1alpha1.ServiceUse{{Namespace: "a", Name: "web", Ports: []v1alpha1.ServicePort{{Protocol: "TCP", Port: 80, NodePort: 30080}}}},
 	}}}
 	network := host.Network{Links: []host.Link{link}, Own: map[netip.Addr]string{own: "eth0"}}
-	return facts{nodeName: "n1", cluster: c, network: network, forwarding: true}, c.Addresses[0]
+	return facts{nodeName: "n1", cluster: c, network: network, proxy: proxyState{Forwarding: true}}, c.Addresses[0]
 }
 
 type change func(*facts, *v1alpha1.AddressSpec)
@@ -44,21 +45,71 @@ func excluded(f *facts, _ *v1alpha1.AddressSpec) {
 	f.cluster.Node.Labels[model.LabelExcludeFromLoadBalancers] = ""
 }
 
+func unguarded(f *facts, _ *v1alpha1.AddressSpec) { f.unguarded = true }
+
+func TestAFaultLimitsClaimsAtOnceAndHoldingOnceConfirmed(t *testing.T) {
+	suspected, confirmed := delivery.Fault{Reason: "any"}, delivery.Fault{Reason: "any", Confirmed: true}
+	of := func(fault delivery.Fault) map[delivery.Key]delivery.Fault {
+		return map[delivery.Key]delivery.Fault{{Addr: pooled}: fault}
+	}
+	for name, c := range map[string]struct {
+		verdict        delivery.Verdict
+		fitness, limit elect.Fitness
+	}{
+		"none":              {delivery.Verdict{}, elect.Ready, 0},
+		"suspected":         {delivery.Verdict{Targets: of(suspected)}, elect.Ready, elect.Failing},
+		"confirmed":         {delivery.Verdict{Targets: of(confirmed)}, elect.Failing, elect.Failing},
+		"of the whole node": {delivery.Verdict{Node: confirmed}, elect.Failing, elect.Failing},
+		"of its class":      {delivery.Verdict{Classes: map[delivery.Class]string{{}: "any"}}, elect.Ready, elect.Failing},
+		"of another class":  {delivery.Verdict{Classes: map[delivery.Class]string{{Is6: true}: "any"}}, elect.Ready, 0},
+		"before any probe":  {delivery.Verdict{Cautious: true}, elect.Ready, elect.Failing},
+		"the API":           {delivery.Verdict{API: confirmed}, elect.Draining, elect.Draining},
+	} {
+		f, _ := oneAddress()
+		f.delivery = c.verdict
+		if got := decide(f).desired.Wants[2][0]; got.Fitness != c.fitness || got.ClaimLimit != c.limit {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}
+
+func TestTheDataPlaneIsRecognised(t *testing.T) {
+	for name, c := range map[string]struct {
+		network host.Network
+		mode    string
+		want    model.ProxyMode
+	}{
+		"kube-proxy":               {host.Network{}, "nftables", "nftables"},
+		"Cilium beside kube-proxy": {host.Network{Cilium: true}, "iptables", "iptables"},
+		"Cilium alone":             {host.Network{Cilium: true}, "", model.ProxyCilium},
+		"Calico's eBPF mode":       {host.Network{Proxy: model.ProxyCalicoEBPF}, "iptables", model.ProxyCalicoEBPF},
+	} {
+		f, _ := oneAddress()
+		f.network, f.proxy.Mode = c.network, c.mode
+		if probing := f.proberOrders(decide(f)).probing; f.mode() != c.want || probing == c.want.UsesEBPF() {
+			t.Errorf("%s: the mode is %q, and probing is %v", name, f.mode(), probing)
+		}
+	}
+}
+
 func TestFitness(t *testing.T) {
 	for name, c := range map[string]struct {
 		changes []change
 		want    elect.Fitness
 	}{
-		"a plain Service":                         {nil, elect.Ready},
-		"an excluded node":                        {[]change{excluded}, elect.Ready.Avoided()},
-		"strict exclusion":                        {[]change{excluded, func(_ *facts, s *v1alpha1.AddressSpec) { s.NeverOnExcludedNodes = true }}, elect.Barred},
-		"no kube-proxy":                           {[]change{func(f *facts, _ *v1alpha1.AddressSpec) { f.forwarding = false }}, elect.Broken},
-		"a kernel that would not reply":           {[]change{func(f *facts, _ *v1alpha1.AddressSpec) { f.network.Links[0].ARPIgnore = 8 }}, elect.Barred},
-		"strict ARP, outside the link's prefixes": {[]change{func(f *facts, _ *v1alpha1.AddressSpec) { f.network.Links[0].ARPIgnore = 1 }}, elect.Barred},
-		"no endpoint anywhere":                    {[]change{local("web", 0)}, elect.Idle},
-		"the worse of two Services":               {[]change{local("web", elect.Ready), local("dns", elect.Draining)}, elect.Draining},
-		"one of two has no endpoint":              {[]change{local("web", elect.Ready), local("dns", 0)}, elect.Ready},
-		"an excluded node's endpoint":             {[]change{local("web", elect.Ready), excluded}, elect.Ready.Avoided()},
+		"a plain Service":                    {nil, elect.Ready},
+		"an excluded node":                   {[]change{excluded}, elect.Ready.Avoided()},
+		"strict exclusion":                   {[]change{excluded, func(_ *facts, s *v1alpha1.AddressSpec) { s.NeverOnExcludedNodes = true }}, elect.Barred},
+		"no kube-proxy":                      {[]change{func(f *facts, _ *v1alpha1.AddressSpec) { f.proxy.Forwarding = false }}, elect.Broken},
+		"a node that the autoscaler removes": {[]change{func(f *facts, _ *v1alpha1.AddressSpec) { f.proxy.Ineligible = true }}, elect.Ready.Avoided()},
+		"no packet filter":                   {[]change{unguarded}, elect.Ready},
+		"no packet filter for source ranges": {[]change{unguarded, func(_ *facts, s *v1alpha1.AddressSpec) {
+			s.Services[0].SourceRanges = []string{"198.51.100.0/24"}
+		}}, elect.Barred},
+		"no endpoint anywhere":        {[]change{local("web", 0)}, elect.Idle},
+		"the worse of two Services":   {[]change{local("web", elect.Ready), local("dns", elect.Draining)}, elect.Draining},
+		"one of two has no endpoint":  {[]change{local("web", elect.Ready), local("dns", 0)}, elect.Ready},
+		"an excluded node's endpoint": {[]change{local("web", elect.Ready), excluded}, elect.Ready.Avoided()},
 		"not selected": {[]change{func(_ *facts, s *v1alpha1.AddressSpec) {
 			s.NodeSelectors = []metav1.LabelSelector{{MatchLabels: map[string]string{"edge": "yes"}}}
 		}}, elect.Barred},
@@ -73,7 +124,7 @@ func TestFitness(t *testing.T) {
 	}
 }
 
-func TestAddressesThatAreNeitherBoundNorFiltered(t *testing.T) {
+func TestAddressesThatAreNeitherHeldNorFiltered(t *testing.T) {
 	for name, change := range map[string]change{
 		"the node's own":          func(_ *facts, s *v1alpha1.AddressSpec) { s.Address = own.String() },
 		"marked as the API's":     func(_ *facts, s *v1alpha1.AddressSpec) { s.APIServer = true },
@@ -84,7 +135,7 @@ func TestAddressesThatAreNeitherBoundNorFiltered(t *testing.T) {
 	} {
 		f, spec := oneAddress()
 		change(&f, spec)
-		if d := decide(f); len(d.desired.Wants)+len(d.rules.Guarded)+len(d.rules.Answered) > 0 {
+		if d := decide(f); len(d.desired.Wants)+len(d.rules.Guarded)+len(d.rules.Silenced) > 0 {
 			t.Errorf("%s: got %+v", name, d)
 		}
 	}
@@ -102,25 +153,53 @@ func TestOnlyACloudsAddressIsHeldBehindPortSecurity(t *testing.T) {
 }
 
 func TestNodeServiceRules(t *testing.T) {
-	public := netip.MustParseAddr("203.0.113.11")
+	public, other := netip.MustParseAddr("203.0.113.11"), netip.MustParseAddr("192.0.2.12")
 	port := host.Port{Protocol: 6, Number: 80, Limited: true, Sources: []netip.Prefix{netip.MustParsePrefix("198.51.100.0/24")}}
-	behindNAT := v1alpha1.NodeAddress{Address: public.String(), Private: own.String()}
+	plain := v1alpha1.NodeAddress{Node: "n1", Address: own.String()}
+	behindNAT := v1alpha1.NodeAddress{Node: "n1", Address: public.String(), Private: own.String()}
+	forwarded := func(addrs ...netip.Addr) host.Rules {
+		return host.Rules{Forwarded: []host.Forwarded{{Addrs: addrs, Port: port, To: netip.AddrPortFrom(own, 30080)}}}
+	}
+	reserved := func(addr netip.Addr, numbers ...uint16) (rules host.Rules) {
+		for _, number := range numbers {
+			rules.Reserved = append(rules.Reserved, netip.AddrPortFrom(addr, number))
+		}
+		return rules
+	}
+	listen := func(number int32) func(*facts) {
+		return func(f *facts) { f.listeners = []v1alpha1.HostPort{{Protocol: "TCP", Port: number}} }
+	}
 	for name, c := range map[string]struct {
-		address v1alpha1.NodeAddress
-		forward bool
-		want    host.Rules
+		address      v1alpha1.NodeAddress
+		forward      bool
+		edit         func(*facts)
+		want         host.Rules
+		acknowledged int
 	}{
-		"kube-proxy needs no help": {v1alpha1.NodeAddress{Address: own.String()}, false, host.Rules{}},
-		"NAT":                      {behindNAT, false, host.Rules{Published: []host.Published{{Private: own, Public: public, Port: port}}}},
-		"NAT under IPVS":           {behindNAT, true, host.Rules{Forwarded: []host.Forwarded{{Addr: own, Port: port, NodePort: 30080}}}},
+		"kube-proxy needs no help":   {plain, false, nil, host.Rules{}, 0},
+		"but must not take SSH":      {plain, false, listen(22), reserved(own, 22), 0},
+		"nor another node's ports":   {v1alpha1.NodeAddress{Node: "n2", Address: other.String()}, false, nil, reserved(other, 22, 2379, 2380, 6443, 10250), 0},
+		"NAT":                        {behindNAT, false, nil, host.Rules{Published: []host.Published{{Private: own, Public: public, Port: port}}}, 0},
+		"forwarded":                  {plain, true, nil, forwarded(own), 1},
+		"forwarded behind NAT":       {behindNAT, true, nil, forwarded(own, public), 1},
+		"another node's, behind NAT": {v1alpha1.NodeAddress{Node: "n2", Address: public.String(), Private: other.String()}, true, nil, forwarded(public), 0},
+		"the host begins to listen":  {plain, true, listen(80), host.Rules{}, 0},
+		"which is allowed":           {plain, true, func(f *facts) { listen(80)(f); f.cluster.Node.AllowPorts = "22, 80" }, forwarded(own), 1},
 	} {
 		f, spec := oneAddress()
 		use := spec.Services[0]
 		use.SourceRanges = []string{" 198.51.100.0/24"}
-		f.cluster.Addresses = nil
+		f.cluster.Addresses, f.cluster.Node.Internal = nil, []netip.Addr{own}
 		f.cluster.NodeServices = []v1alpha1.NodeServiceSpec{{Service: use, Forward: c.forward, Addresses: []v1alpha1.NodeAddress{c.address}}}
-		if diff := cmp.Diff(c.want, decide(f).rules, cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{})); diff != "" {
+		if c.edit != nil {
+			c.edit(&f)
+		}
+		d := decide(f)
+		if diff := cmp.Diff(c.want, d.rules, cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{}, netip.AddrPort{})); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", name, diff)
+		}
+		if len(d.forwarded) != c.acknowledged {
+			t.Errorf("%s: it reports %v", name, d.forwarded)
 		}
 	}
 }

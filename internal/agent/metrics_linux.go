@@ -2,10 +2,12 @@ package agent
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"berth.dev/berth/internal/api/v1alpha1"
 	"berth.dev/berth/internal/hold"
 	"berth.dev/berth/internal/host"
 	"berth.dev/berth/internal/ipam"
@@ -16,7 +18,7 @@ import (
 var (
 	heldMetric       = metrics.Gauge("berth_address_held", "1 for each layer-2 address that this node holds.", "address")
 	conflictMetric   = metrics.Gauge("berth_address_conflict", "1 for each recorded address that a machine outside berth answers for.", "address", "mac")
-	forwardingMetric = metrics.Gauge("berth_node_forwarding", "1 while kube-proxy, or its replacement, works on this node.")
+	forwardingMetric = metrics.Gauge("berth_node_forwarding", "1 while kube-proxy, or its replacement, has written its rules on this node and is healthy.")
 	problemsMetric   = metrics.Gauge("berth_node_problems", "What keeps this node from serving, by reason.", "reason")
 )
 
@@ -40,7 +42,7 @@ func (a *agent) measure(emit metrics.Emit) {
 	if report == nil {
 		return
 	}
-	emit(forwardingMetric, metrics.Bool(report.Proxy.Forwarding))
+	emit(forwardingMetric, metrics.Bool(report.Proxy.Forwarding && !slices.ContainsFunc(report.Problems, isProxyDown)))
 	for _, text := range report.Held {
 		held, _ := ipam.ParseRange(text) // a range that this agent wrote
 		for addr := held.From(); held.Contains(addr); addr = addr.Next() {
@@ -54,7 +56,14 @@ func (a *agent) measure(emit metrics.Emit) {
 	for _, problem := range report.Problems {
 		problems[problem.Reason]++
 	}
+	for _, fault := range report.DeliveryFaults {
+		if fault.Confirmed {
+			problems[fault.Reason]++
+		}
+	}
 	for reason, count := range problems {
 		emit(problemsMetric, count, reason)
 	}
 }
+
+func isProxyDown(problem v1alpha1.Problem) bool { return problem.Reason == "ProxyDown" }

@@ -13,6 +13,7 @@ import (
 	"berth.dev/berth/internal/host"
 	"berth.dev/berth/internal/ipam"
 	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/model"
 	"berth.dev/berth/internal/version"
 )
 
@@ -34,6 +35,10 @@ type observations struct {
 	mute         map[string]error
 	apiAddresses []netip.Addr
 	proxy        proxyState
+	mode         model.ProxyMode
+	forwarded    []v1alpha1.ForwardedPort
+	faults       []v1alpha1.DeliveryFault
+	probeFailure string
 	ports        hostPorts
 	failures     failures
 }
@@ -49,23 +54,20 @@ var dmi = sync.OnceValues(host.DMI)
 
 func (o observations) report() v1alpha1.Report {
 	report := v1alpha1.Report{
-		Version:    version.String(),
-		HostPorts:  o.ports.ports,
-		Proxy:      v1alpha1.Proxy{Mode: o.proxy.Mode, Forwarding: o.proxy.Forwarding, StrictARP: true},
-		Held:       upTo(maxRanges, ipam.Compact(o.view.Held)),
-		Unanswered: upTo(maxRanges, ipam.Compact(o.view.Unanswered)),
-		Foreign:    slices.Clone(o.own),
-		Problems:   upTo(maxProblems, o.problems()),
+		Version:        version.String(),
+		HostPorts:      o.ports.ports,
+		Proxy:          v1alpha1.Proxy{Mode: string(o.mode), Forwarding: o.proxy.Forwarding},
+		ForwardedPorts: upTo(maxHostPorts, o.forwarded),
+		DeliveryFaults: upTo(maxProblems, o.faults),
+		Held:           upTo(maxRanges, ipam.Compact(o.view.Held)),
+		Unanswered:     upTo(maxRanges, ipam.Compact(o.view.Unanswered)),
+		Foreign:        slices.Clone(o.own),
+		Problems:       upTo(maxProblems, o.problems()),
 	}
 	report.Vendor, report.Product = dmi()
-	if o.network.IPVS {
-		report.Proxy.Mode = "ipvs"
-	}
+
 	for _, link := range upTo(maxLinks, o.network.Links) {
 		report.Links = append(report.Links, kube.LinkToAPI(link.Link))
-		if link.MAC != "" && len(link.Addresses) > 0 && link.ARPIgnore == 0 {
-			report.Proxy.StrictARP = false
-		}
 	}
 	for _, foreign := range o.view.Foreign {
 		report.Foreign = append(report.Foreign, v1alpha1.Answer{Address: foreign.Addr.String(), MAC: foreign.MAC.String()})
@@ -84,18 +86,25 @@ func (o observations) problems() (problems []v1alpha1.Problem) {
 		problems = append(problems, v1alpha1.Problem{Reason: reason, Link: link, Message: cause + ". " + fix})
 	}
 	if !o.proxy.Forwarding {
-		add("NotForwarding", "", "kube-proxy, or its replacement, is not running or not healthy on this node", "Start it, and read its log. If you have just replaced kube-proxy, restart the agent.")
+		add("NotForwarding", "", "kube-proxy, or its replacement, has not written its rules on this node yet", "Start it, and read its log.")
+	} else if o.proxy.Down && !o.mode.UsesEBPF() {
+		add("ProxyDown", "", "kube-proxy is not running or not healthy on this node, so its rules no longer change",
+			"Start it, and read its log. If you have just replaced kube-proxy, restart the agent.")
+	}
+	if o.probeFailure != "" {
+		add("CannotProbe", "", "The agent cannot test that the node delivers to pods: "+o.probeFailure,
+			"Use Linux 5.4 or later with nf_tables and nft_ct, and give the agent NET_ADMIN and NET_RAW.")
 	}
 	if err := o.failures.filter; err != nil {
-		add("FilterFailed", "", "The agent cannot guard pool addresses, so it takes none: "+firstLine(err),
+		add("FilterFailed", "", "The agent cannot write its packet filter, so it serves no node address, BGP route or source range: "+firstLine(err),
 			"Use a kernel with nf_tables and nft_fib_inet, and give the agent NET_ADMIN.")
 	}
-	if err := o.failures.arp; err != nil && len(o.network.Links) > 1 {
-		add("ARPFilterFailed", "", "Other links of this node may answer ARP for its addresses: "+firstLine(err),
+	if err := o.failures.arp; err != nil && o.mode.BindsAddresses() {
+		add("ARPFilterFailed", "", "This node may answer ARP for pool addresses that it does not hold: "+firstLine(err),
 			"Run: sysctl -w net.ipv4.conf.all.arp_ignore=1")
 	}
 	if err := o.failures.engine; err != nil {
-		add("CannotBind", "", "The agent cannot change addresses: "+firstLine(err), "Give it NET_ADMIN.")
+		add("CannotHold", "", "The agent cannot change what the node answers for: "+firstLine(err), "Give it NET_ADMIN.")
 	}
 	if err := o.failures.state; err != nil {
 		add("StateNotSaved", "", "Restarted while the API is down, the agent could not fail over: "+firstLine(err),
@@ -106,8 +115,12 @@ func (o observations) problems() (problems []v1alpha1.Problem) {
 			"Run: modprobe -a tcp_diag udp_diag")
 	}
 	for _, name := range slices.Sorted(maps.Keys(o.view.Failures)) {
-		add("CannotBind", name, "The agent cannot hold addresses on "+name+": "+firstLine(o.view.Failures[name]),
+		add("CannotHold", name, "The agent cannot hold addresses on "+name+": "+firstLine(o.view.Failures[name]),
 			"Give it NET_ADMIN and NET_RAW.")
+	}
+	for _, name := range slices.Sorted(maps.Keys(o.view.AnsweredByAgent)) {
+		add("AgentAnswers", name, "The agent answers ARP, NDP and ping on "+name+" itself, so its restart moves the addresses: "+
+			firstLine(o.view.AnsweredByAgent[name]), "For the kernel to answer, "+hold.KernelNeeds+".")
 	}
 	for _, name := range slices.Sorted(maps.Keys(o.mute)) {
 		add("CannotAnswer", name, o.mute[name].Error(), "Until then the node takes no such address.")
@@ -121,3 +134,35 @@ func firstLine(err error) string {
 }
 
 func upTo[T any](limit int, list []T) []T { return list[:min(len(list), limit)] }
+
+func (a *agent) logProblems(problems []v1alpha1.Problem) {
+	var before []v1alpha1.Problem
+	if last := a.reporter.wanted.Load(); last != nil {
+		before = last.Problems
+	}
+	for _, problem := range problems {
+		if !slices.Contains(before, problem) {
+			a.Log.Warn(problem.Message, "reason", problem.Reason)
+		}
+	}
+	if len(problems) == 0 && len(before) > 0 {
+		a.Log.Info("the node's problems are gone")
+	}
+}
+
+// logFaults tells of each cause when it is confirmed.
+func (a *agent) logFaults(faults []v1alpha1.DeliveryFault) {
+	var before []v1alpha1.DeliveryFault
+	if last := a.reporter.wanted.Load(); last != nil {
+		before = last.DeliveryFaults
+	}
+	for _, fault := range faults {
+		same := func(old v1alpha1.DeliveryFault) bool {
+			return old.Confirmed && old.Reason == fault.Reason && old.Family == fault.Family
+		}
+		if fault.Confirmed && !slices.ContainsFunc(before, same) {
+			a.Log.Warn("cannot deliver to pods. "+fault.Message, "reason", fault.Reason,
+				"addresses", upTo(8, fault.Addresses), "services", upTo(8, fault.Services))
+		}
+	}
+}

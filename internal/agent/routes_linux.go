@@ -19,7 +19,7 @@ import (
 type stance int
 
 const (
-	// failing nodes have only ending pods, or a kube-proxy that has stopped. They yield to any node that serves.
+	// failing nodes have only Terminating pods, or cannot deliver to their pods. They yield to any node that serves.
 	failing stance = iota
 	// avoided nodes are excluded or leaving. They yield to one that is neither.
 	avoided
@@ -36,18 +36,17 @@ type candidate struct {
 func (c candidate) local() bool { return slices.ContainsFunc(c.spec.Services, isLocal) }
 
 // candidates picks from the addresses that the node guards.
-func (f facts) candidates(routed []candidate, proxy proxyState) (able []candidate) {
-	// Without its guard an address must not be drawn here. Rules outlast a kube-proxy that has run.
-	if f.forwarding != proxy.Forwarding || !proxy.Forwarding && !proxy.Seen {
+func (f facts) candidates(routed []candidate) (able []candidate) {
+	// Without its guard an address must not be drawn here.
+	if f.unguarded || !f.proxy.Forwarding {
 		return nil
 	}
-	f.forwarding = true
 	for _, c := range routed {
 		switch fitness := f.fitness(c.spec, c.addr); {
 		// On a segment, another machine may have the address until the probe says otherwise.
 		case fitness <= elect.Idle, slices.Contains(c.spec.Announce, v1alpha1.AnnounceL2) && !c.spec.Published:
 			continue
-		case fitness <= elect.Draining || !proxy.Forwarding:
+		case fitness <= elect.Draining || f.fault(c.spec, c.addr).Confirmed:
 			c.stance = failing
 		case fitness < elect.Ready || f.cluster.Node.Leaving:
 			c.stance = avoided
@@ -99,7 +98,7 @@ func (c candidate) routes(nodeLabels map[string]string) (routes []bgp.Route) {
 	return routes
 }
 
-// addRouted notes an address that routers may send to this node, though it is not bound here.
+// addRouted notes an address that routers may send to this node.
 func (d *decision) addRouted(spec *v1alpha1.AddressSpec, addr netip.Addr, onLink bool) {
 	d.routed = append(d.routed, candidate{spec: spec, addr: addr})
 	d.rules.Routed = append(d.rules.Routed, host.Routed{Addr: addr, OnLink: onLink})

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/internal/delivery"
 	"berth.dev/berth/internal/elect"
 	"berth.dev/berth/internal/ipam"
 	"berth.dev/berth/internal/model"
@@ -14,7 +15,7 @@ import (
 func routedFacts(local bool) facts {
 	spec := v1alpha1.AddressSpec{Address: "203.0.113.1", Services: []v1alpha1.ServiceUse{{Namespace: "ns", Name: "web", Local: local}}}
 	spec.Announce = []v1alpha1.Announcement{v1alpha1.AnnounceBGP}
-	return facts{forwarding: true, cluster: &cluster{Addresses: []*v1alpha1.AddressSpec{&spec}, Backends: map[string]elect.Fitness{}}}
+	return facts{proxy: proxyState{Forwarding: true}, cluster: &cluster{Addresses: []*v1alpha1.AddressSpec{&spec}, Backends: map[string]elect.Fitness{}}}
 }
 
 func TestWhoAdvertises(t *testing.T) {
@@ -24,39 +25,47 @@ func TestWhoAdvertises(t *testing.T) {
 	ending := neighbourhood{others: serving.others}
 	notYet := neighbourhood{others: []other{{name: "n2", advertised: ipam.Expand(nil)}}, readyOn: serving.readyOn}
 	alsoAvoided := neighbourhood{others: []other{{name: "n2", avoided: true, advertised: advertised}}, readyOn: serving.readyOn}
-	backends := func(fitness elect.Fitness) func(*facts, *proxyState) {
-		return func(f *facts, _ *proxyState) { f.cluster.Backends[key] = fitness }
+	backends := func(fitness elect.Fitness) func(*facts) {
+		return func(f *facts) { f.cluster.Backends[key] = fitness }
 	}
-	cordon := func(f *facts, _ *proxyState) { f.cluster.Node.Leaving = true }
-	stopProxy := func(f *facts, p *proxyState) { f.forwarding, p.Forwarding = false, false }
+	cordon := func(f *facts) { f.cluster.Node.Leaving = true }
+	failing := func(confirmed bool) func(*facts) {
+		return func(f *facts) {
+			key := delivery.Key{Addr: netip.MustParseAddr("203.0.113.1")}
+			f.delivery.Targets = map[delivery.Key]delivery.Fault{key: {Reason: model.FaultNoReply, Confirmed: confirmed}}
+		}
+	}
 	for name, c := range map[string]struct {
 		local  bool
-		edit   func(*facts, *proxyState)
+		edit   func(*facts)
 		others neighbourhood
 		want   bool
 	}{
-		"a ready pod":                      {true, backends(elect.Ready), serving, true},
-		"no pod":                           {true, backends(elect.Idle), alone, false},
-		"an ending pod, and a ready one":   {true, backends(elect.Draining), serving, false},
-		"the same, on an avoided node":     {true, backends(elect.Draining), alsoAvoided, false},
-		"the same, not advertised yet":     {true, backends(elect.Draining), notYet, true},
-		"only ending pods":                 {true, backends(elect.Draining), ending, true},
-		"cordoned":                         {false, cordon, serving, false},
-		"cordoned like the rest":           {false, cordon, alsoAvoided, true},
-		"kube-proxy stopped":               {false, stopProxy, serving, false},
-		"kube-proxy stopped on every node": {false, stopProxy, alone, true},
-		"kube-proxy has never run":         {false, func(f *facts, p *proxyState) { f.forwarding, *p = false, proxyState{} }, alone, false},
-		"the guard failed":                 {false, func(f *facts, _ *proxyState) { f.forwarding = false }, alone, false},
-		"on layer 2 too, and not probed": {false, func(f *facts, _ *proxyState) {
+		"a ready pod":                              {true, backends(elect.Ready), serving, true},
+		"no pod":                                   {true, backends(elect.Idle), alone, false},
+		"an ending pod, and a ready one":           {true, backends(elect.Draining), serving, false},
+		"the same, on an avoided node":             {true, backends(elect.Draining), alsoAvoided, false},
+		"the same, not advertised yet":             {true, backends(elect.Draining), notYet, true},
+		"only ending pods":                         {true, backends(elect.Draining), ending, true},
+		"cordoned":                                 {false, cordon, serving, false},
+		"cordoned like the rest":                   {false, cordon, alsoAvoided, true},
+		"cannot deliver":                           {false, failing(true), serving, false},
+		"the same, not confirmed yet":              {false, failing(false), serving, true},
+		"the same on every node":                   {false, failing(true), alone, true},
+		"kube-proxy stopped, with rules that work": {false, func(f *facts) { f.proxy.Down = true }, serving, true},
+		"the API is lost":                          {false, func(f *facts) { f.delivery.API = delivery.Fault{Reason: model.FaultAPIUnreachable, Confirmed: true} }, serving, true},
+		"kube-proxy has never run":                 {false, func(f *facts) { f.proxy = proxyState{} }, alone, false},
+		"the guard failed":                         {false, func(f *facts) { f.unguarded = true }, alone, false},
+		"on layer 2 too, and not probed": {false, func(f *facts) {
 			f.cluster.Addresses[0].Announce = append(f.cluster.Addresses[0].Announce, v1alpha1.AnnounceL2)
 		}, alone, false},
-		"strictly excluded": {false, func(f *facts, _ *proxyState) {
+		"strictly excluded": {false, func(f *facts) {
 			f.cluster.Node.Labels, f.cluster.Addresses[0].NeverOnExcludedNodes = map[string]string{model.LabelExcludeFromLoadBalancers: ""}, true
 		}, alone, false},
 	} {
-		f, proxy := routedFacts(c.local), proxyState{Forwarding: true, Seen: true}
-		c.edit(&f, &proxy)
-		candidates := f.candidates(decide(f).routed, proxy)
+		f := routedFacts(c.local)
+		c.edit(&f)
+		candidates := f.candidates(decide(f).routed)
 		if got := len(candidates) > len(yielded(candidates, c.others)); got != c.want {
 			t.Errorf("%s: advertises is %v", name, got)
 		}
@@ -99,5 +108,16 @@ func TestARouterKeepsItsLastUsableSettings(t *testing.T) {
 	}
 	if got := chooseRouters([]router{bad}, nil, passwords, nil); len(got) > 0 {
 		t.Errorf("a router that never was right is used: %+v", got)
+	}
+}
+
+func TestANodeWithAFaultIsNoReasonToWithdraw(t *testing.T) {
+	report := &v1alpha1.NodeReport{Report: v1alpha1.Report{
+		Advertised:     []string{"203.0.113.1-203.0.113.2"},
+		DeliveryFaults: []v1alpha1.DeliveryFault{{Addresses: []string{"203.0.113.1"}}},
+	}}
+	got, _ := reduceOtherReport(report)
+	if want := ipam.Expand([]string{"203.0.113.2"}); !got.advertised.Equal(want) {
+		t.Errorf("it counts for %v", got.advertised.Ranges())
 	}
 }

@@ -79,8 +79,9 @@ func leaving(object *corev1.Node) bool {
 
 // other is another node that is ready and forwards.
 type other struct {
-	name       string
-	avoided    bool
+	name    string
+	avoided bool
+	// advertised leaves out the addresses for which it reports a fault.
 	advertised *netipx.IPSet
 }
 
@@ -98,6 +99,10 @@ func (n neighbourhood) covers(spec *v1alpha1.AddressSpec, addr netip.Addr, evenA
 			return use.Local && !slices.Contains(n.readyOn[backendKey(use.Namespace, use.Name, addr.Is6())], o.name)
 		})
 	})
+}
+
+func announcesOnLink(spec *v1alpha1.AddressSpec) bool {
+	return len(spec.Announce) == 0 || slices.Contains(spec.Announce, v1alpha1.AnnounceL2)
 }
 
 func announcesByBGP(spec *v1alpha1.AddressSpec) bool {

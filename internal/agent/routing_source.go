@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"go4.org/netipx"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -155,7 +156,13 @@ func reduceOtherNode(object *corev1.Node) (other, bool) {
 }
 
 func reduceOtherReport(object *v1alpha1.NodeReport) (other, bool) {
-	return other{advertised: ipam.Expand(object.Report.Advertised)}, object.Report.Proxy.Forwarding && len(object.Report.Advertised) > 0
+	var delivered netipx.IPSetBuilder
+	delivered.AddSet(ipam.Expand(object.Report.Advertised))
+	for _, fault := range object.Report.DeliveryFaults {
+		delivered.RemoveSet(ipam.Expand(fault.Addresses))
+	}
+	advertised, _ := delivered.IPSet() // only invalid ranges fail, and sets have none
+	return other{advertised: advertised}, object.Report.Proxy.Forwarding && len(object.Report.Advertised) > 0
 }
 
 func reduceToReadyNodes(slice *discoveryv1.EndpointSlice) (readyNodes, bool) {

@@ -4,6 +4,7 @@ import (
 	"hash/crc32"
 	"maps"
 	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 
@@ -39,6 +40,7 @@ func (s *source) addressChanged(spec *v1alpha1.AddressSpec) {
 		s.changed.send()
 		return
 	}
+	s.outdateServed()
 	s.records.waiting[recordName(spec)] = true
 	s.recordsChanged.send()
 }
@@ -48,6 +50,7 @@ func (s *source) nodeServiceChanged(v1alpha1.NodeServiceSpec) {
 		s.changed.send()
 		return
 	}
+	s.outdateServed()
 	s.records.nodeServicesWaiting = true
 	s.recordsChanged.send()
 }
@@ -83,14 +86,24 @@ func (s *source) flushRecords() int {
 	return len(s.addresses.items) + len(s.nodeServices.items)
 }
 
-// snapshot returns nil until everything has been read once, and while the Node does not exist.
+// snapshot returns nil until everything has been read once, and until the Node has been seen.
+// If the Node is deleted, the agent still follows the records, or it would keep their addresses for ever.
 func (s *source) snapshot() *cluster {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	own, registered := s.nodes.items[s.nodeName]
-	if !registered || s.apiService == nil || !s.addresses.synced || !s.nodeServices.synced || !s.slices.synced || !s.reports.synced {
+	if !registered {
+		own = s.node
+		own.Deleted = true
+	}
+	if own.UID == "" || s.apiService == nil ||
+		!s.nodes.synced || !s.addresses.synced || !s.nodeServices.synced || !s.slices.synced || !s.reports.synced {
 		return nil
 	}
+	if s.records.addresses == nil || !slices.Equal(own.Internal, s.node.Internal) {
+		s.outdateServed()
+	}
+	s.node = own
 	s.retiring, s.handover = retires(s.reports.items[s.nodeName]), handsOver(s.reports.items[s.nodeName])
 	if s.records.addresses == nil {
 		s.records = records{
@@ -105,14 +118,20 @@ func (s *source) snapshot() *cluster {
 	c := &cluster{
 		Group: crc32.ChecksumIEEE([]byte(s.clusterUID)), APIServers: s.servers.List(),
 		Node: own, Addresses: slices.SortedFunc(maps.Values(s.records.addresses), byAddress), NodeServices: s.records.nodeServices,
-		Backends: map[string]elect.Fitness{}, Retire: s.retiring, Handover: s.handover,
+		Backends: map[string]elect.Fitness{}, OnNode: map[string][]netip.Addr{}, Retire: s.retiring, Handover: s.handover,
 	}
 	if spec := s.apiService.Spec; len(spec.Ports) > 0 {
 		c.APIService = net.JoinHostPort(spec.ClusterIP, strconv.Itoa(int(spec.Ports[0].Port)))
 	}
 	for _, b := range s.slices.items {
-		if len(s.records.local[b.key]) > 0 {
+		if len(s.records.local[b.key]) > 0 && b.fitness != 0 {
 			c.Backends[b.key] = max(c.Backends[b.key], b.fitness)
+		}
+	}
+	s.nodeServiceKeys = nodeServiceKeys(c.NodeServices)
+	for key, b := range s.endpointsOf(s.nodeServiceKeys) {
+		if len(b.onNode) > 0 {
+			c.OnNode[key] = slices.SortedFunc(slices.Values(b.onNode), netip.Addr.Compare)
 		}
 	}
 	return c
@@ -122,7 +141,7 @@ func (s *source) snapshot() *cluster {
 func (s *source) amendment() (amendment, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, registered := s.nodes.items[s.nodeName]; !registered || s.records.addresses == nil {
+	if s.records.addresses == nil {
 		return amendment{}, false
 	}
 	a := s.takeDue()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"net/netip"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -28,7 +29,7 @@ func syncedSource(t *testing.T) fedSource {
 	s := newSource("n1", &kube.APIServers{}, slog.New(slog.DiscardHandler))
 	s.apiService = &corev1.Service{}
 	fed := fedSource{s, s.addresses.store(), s.slices.store()}
-	err := s.nodes.store().Replace([]any{&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1"}}}, "")
+	err := s.nodes.store().Replace([]any{&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", UID: "1"}}}, "")
 	for _, store := range []cache.ReflectorStore{fed.recordStore, fed.sliceStore, s.nodeServices.store(), s.reports.store()} {
 		err = errors.Join(err, store.Replace(nil, ""))
 	}
@@ -43,7 +44,7 @@ func changeSomething(t *testing.T, random *rand.Rand, s fedSource) {
 	pick := func(prefix string, count int) string { return fmt.Sprint(prefix, 1+random.IntN(count)) }
 	store, object := s.sliceStore, any(&discoveryv1.EndpointSlice{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: pick("slice", 4), Labels: map[string]string{discoveryv1.LabelServiceName: pick("web", 3)}},
-		Endpoints:  []discoveryv1.Endpoint{{NodeName: new(pick("n", 2))}},
+		Endpoints:  []discoveryv1.Endpoint{{Addresses: []string{"198.51.100.1"}, NodeName: new(pick("n", 2))}},
 	})
 	if address := pick("192.0.2.", 5); random.IntN(2) == 0 {
 		store, object = s.recordStore, &v1alpha1.Address{ObjectMeta: metav1.ObjectMeta{Name: address}, Spec: v1alpha1.AddressSpec{
@@ -81,7 +82,7 @@ func TestAmendmentsAddUpToASnapshotInMemoryAndOnDisk(t *testing.T) {
 			}
 			restarted := *store
 			for name, got := range map[string]*cluster{"in memory": amended, "on disk": restarted.load().Cluster} {
-				if diff := cmp.Diff(s.snapshot(), got, cmpopts.EquateEmpty()); diff != "" {
+				if diff := cmp.Diff(s.snapshot(), got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.Addr{})); diff != "" {
 					t.Fatalf("seed %d, %s (-snapshot +amended):\n%s", seed, name, diff)
 				}
 			}

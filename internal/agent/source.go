@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,10 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/utils/ptr"
 
 	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/elect"
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/model"
 	"berth.dev/berth/internal/pause"
@@ -39,6 +38,10 @@ type source struct {
 	changed, reportChanged signal
 	// amendable says that an amendment is due. It tells of nothing that changed does.
 	recordsChanged, amendable signal
+	// servedChanged wakes the prober. With servedStale, it has to call served again.
+	servedChanged signal
+	servedStale   atomic.Bool
+	contact       apiContact
 
 	mu           sync.Mutex
 	addresses    mirror[*v1alpha1.Address, *v1alpha1.AddressSpec]
@@ -51,16 +54,16 @@ type source struct {
 	records      records
 	retiring     bool
 	handover     string
-}
-
-// backends is what one EndpointSlice offers on this node.
-type backends struct {
-	key     string
-	fitness elect.Fitness
+	// node is the Node as it last was. Its UID is empty if it has never been seen.
+	node node
+	// servedKeys and nodeServiceKeys have the backend keys that the prober and the last snapshot depend on.
+	servedKeys, nodeServiceKeys map[string]bool
 }
 
 func newSource(nodeName string, servers *kube.APIServers, log *slog.Logger) *source {
 	s := &source{nodeName: nodeName, servers: servers, log: log, changed: newSignal(), reportChanged: newSignal(), recordsChanged: newSignal(), amendable: newSignal()}
+	s.servedChanged = newSignal()
+	s.contact.changed = s.servedChanged.send
 	s.addresses.mu, s.nodeServices.mu, s.nodes.mu, s.slices.mu, s.reports.mu = &s.mu, &s.mu, &s.mu, &s.mu, &s.mu
 	s.addresses.reduce, s.addresses.changed = reduceAddress, s.addressChanged
 	s.nodeServices.reduce, s.nodeServices.changed = s.reduceNodeService, s.nodeServiceChanged
@@ -74,6 +77,12 @@ func newSource(nodeName string, servers *kube.APIServers, log *slog.Logger) *sou
 		if b.key == "" {
 			s.changed.send()
 		}
+		if s.nodeServiceKeys[b.key] && len(b.onNode) > 0 {
+			s.changed.send()
+		}
+		if s.servedKeys[b.key] {
+			s.outdateServed()
+		}
 		s.backendsChanged(b.key)
 	}
 	s.reports.reduce = func(r *v1alpha1.NodeReport) (*v1alpha1.NodeReport, bool) { return r, true }
@@ -86,7 +95,15 @@ func newSource(nodeName string, servers *kube.APIServers, log *slog.Logger) *sou
 	return s
 }
 
+func (s *source) outdateServed() {
+	s.servedStale.Store(true)
+	s.servedChanged.send()
+}
+
 func (s *source) connect(config *rest.Config) error {
+	config = rest.CopyConfig(config)
+	config.Dial = kube.Dialer().DialContext
+	config.Wrap(s.contact.wrap)
 	httpClient, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return err
@@ -199,50 +216,32 @@ func reduceAddress(record *v1alpha1.Address) (*v1alpha1.AddressSpec, bool) {
 	if spec.ShareKey = ""; spec.Pool != model.PoolOfCloud { // a cloud's network has port security
 		spec.Pool = ""
 	}
-	spec.Published = spec.Published && len(spec.Announce) > 1 // BGP waits for the probe on layer 2
+
 	for i := range spec.Services {
 		spec.Services[i].UID = ""
 	}
 	return &spec, recordName(&spec) == record.Name
 }
 
-// reduceNodeService keeps only a Service that needs rules on this node.
+// reduceNodeService keeps the addresses that need rules on this node. Another node's own need none if that node forwards them.
 func (s *source) reduceNodeService(service *v1alpha1.NodeService) (v1alpha1.NodeServiceSpec, bool) {
 	spec := service.Spec
 	spec.Addresses = slices.Clone(slices.DeleteFunc(spec.Addresses, func(a v1alpha1.NodeAddress) bool {
-		return a.Node != s.nodeName || !spec.Forward && a.Private == ""
+		return a.Node != s.nodeName && spec.Forward && a.Private == ""
 	}))
 	return spec, len(spec.Addresses) > 0
 }
 
 func reduceNode(object *corev1.Node) (node, bool) {
-	n := node{UID: string(object.UID), Labels: object.Labels, Leaving: leaving(object)}
-	internal := func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP }
-	if i := slices.IndexFunc(object.Status.Addresses, internal); i >= 0 {
-		n.Address = object.Status.Addresses[i].Address
+	n := node{
+		UID: string(object.UID), Labels: object.Labels, Leaving: leaving(object),
+		Internal: kube.NodeFromAPI(object).Internal, AllowPorts: object.Annotations[model.AnnotationAllowPorts],
 	}
+	if len(n.Internal) > 0 {
+		n.Address = n.Internal[0].String()
+	}
+	n.NetworkUnavailable = slices.ContainsFunc(object.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeNetworkUnavailable && c.Status == corev1.ConditionTrue
+	})
 	return n, true
-}
-
-// reduceSlice keeps a slice only if some node serves from it.
-func (s *source) reduceSlice(slice *discoveryv1.EndpointSlice) (backends, bool) {
-	if len(kube.APIEndpoints(slice)) > 0 {
-		s.servers.Update(slice)
-		s.changed.send()
-	}
-	b := backends{key: backendKey(slice.Namespace, slice.Labels[discoveryv1.LabelServiceName], slice.AddressType == discoveryv1.AddressTypeIPv6)}
-	for _, endpoint := range slice.Endpoints {
-		fitness := elect.Ready
-		if conditions := endpoint.Conditions; !ptr.Deref(conditions.Ready, true) {
-			if !ptr.Deref(conditions.Serving, true) || !ptr.Deref(conditions.Terminating, false) {
-				continue
-			}
-			fitness = elect.Draining
-		}
-		if ptr.Deref(endpoint.NodeName, "") != s.nodeName {
-			fitness = elect.Idle
-		}
-		b.fitness = max(b.fitness, fitness)
-	}
-	return b, b.fitness != 0
 }

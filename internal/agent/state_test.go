@@ -6,7 +6,6 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -88,27 +87,6 @@ func TestStateOfAnotherBootOrNodeIsNotTrusted(t *testing.T) {
 	for _, edit := range []func([]byte) []byte{replace("boot/1", "boot/0"), replace(`"n1"`, `"n2"`)} {
 		if store, log := storeWith(t, edit); store.load() != nil || log.Len() > 0 {
 			t.Errorf("it was trusted, or drew a warning: %q", log)
-		}
-	}
-}
-
-func TestProxyVerdict(t *testing.T) {
-	working := proxyState{Forwarding: true, Seen: true}
-	for name, c := range map[string]struct {
-		before     proxyState
-		health     proxyHealth
-		failingFor time.Duration
-		want       bool
-	}{
-		"booting: healthy, but with no rules yet": {proxyState{}, proxyStarting, 0, false},
-		"restarted while the API is down":         {working, proxyStarting, 0, true},
-		"restarting":                              {working, proxyFailing, proxyGrace / 2, true},
-		"dead":                                    {working, proxyFailing, proxyGrace, false},
-		"a replacement with no health endpoint":   {proxyState{}, proxyImplied, 0, true},
-		"nothing at all":                          {proxyState{}, proxyAbsent, 0, false},
-	} {
-		if got := c.before.after(c.health, c.failingFor).Forwarding; got != c.want {
-			t.Errorf("%s: forwarding is %v", name, got)
 		}
 	}
 }

@@ -194,7 +194,7 @@ func (s *Survey) probeRange(ctx context.Context, from *machine, what string, r n
 // boundByUnfinished reports whether an earlier run, of berth or a playbook, left the address on one of the hosts.
 func (s *Survey) boundByUnfinished(addr netip.Addr) bool {
 	return slices.ContainsFunc(s.reachable(), func(m *machine) bool {
-		return !m.isBlank() &&
-			slices.ContainsFunc(m.facts.lines["address"], func(line string) bool { return strings.Contains(line, " "+addr.String()+"/") })
+		bound := slices.ContainsFunc(m.facts.lines["address"], func(line string) bool { return strings.Contains(line, " "+addr.String()+"/") })
+		return !m.isBlank() && (bound || slices.Contains(m.facts.lines["vip"], addr.String()))
 	})
 }

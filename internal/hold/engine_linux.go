@@ -2,7 +2,6 @@ package hold
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"maps"
 	"net/netip"
@@ -30,6 +29,8 @@ type View struct {
 	elect.View
 	// Failures has what went wrong on a link, by its name.
 	Failures map[string]error
+	// AnsweredByAgent has, by name, the links on which this process answers because the kernel cannot, and why.
+	AnsweredByAgent map[string]error
 }
 
 // Engine holds addresses. One goroutine drives it; each link in use gets another.
@@ -54,39 +55,46 @@ func New(owner host.Owner, log *slog.Logger) *Engine {
 // Changed signals that View may have changed.
 func (e *Engine) Changed() <-chan struct{} { return e.changed }
 
-// Apply replaces what is desired. The first call adopts the addresses that are
-// still bound and wanted, and removes the rest.
+// Apply replaces what is desired. The first call adopts the addresses that the
+// kernel still answers for and that are wanted, and removes the rest.
 func (e *Engine) Apply(network host.Network, desired Desired) error {
 	e.failures, e.portSecurity = map[string]error{}, desired.PortSecurity
-	var bound map[int][]netip.Addr
-	if !e.swept {
-		var err error
-		if bound, err = sweep(e.owner, desired); err != nil {
-			return err
-		}
-		e.swept = true
-	}
-	present := map[int]bool{}
+	wanted := map[int]host.Link{}
 	for _, device := range network.Links {
-		wants := desired.Wants[device.Index]
-		if len(wants) == 0 {
-			continue
-		}
-		present[device.Index] = true
-		settings := newSettings(device, desired, e.owner)
-		if l := e.links[device.Index]; l != nil {
-			l.configure(settings)
-		} else if err := e.start(settings, bound[device.Index]); err != nil {
-			e.failures[device.Name], e.swept = err, false
+		if len(desired.Wants[device.Index]) > 0 {
+			wanted[device.Index] = device
 		}
 	}
+	// Rules belong to an interface's name, which a new interface may have by now.
 	for index, l := range e.links {
-		if !present[index] {
+		if wanted[index].Name != l.name {
 			l.stop(true)
 			delete(e.links, index)
 		}
 	}
-	return nil
+	var adopted map[int][]netip.Addr
+	first := !e.swept
+	if first {
+		var err error
+		if adopted, err = sweep(e.owner, wanted, desired); err != nil {
+			return err
+		}
+		e.swept = true
+	}
+	for index, device := range wanted {
+		settings := newSettings(device, desired, e.owner)
+		if l := e.links[index]; l != nil {
+			l.configure(settings)
+		} else if err := e.start(settings, adopted[index]); err != nil {
+			e.failures[device.Name] = err
+		}
+	}
+	if !first {
+		return nil
+	}
+	err := host.Unbind(e.owner)
+	e.swept = err == nil
+	return err
 }
 
 // Amend replaces a part of what was last desired, at a cost that does not grow with the rest.
@@ -139,74 +147,47 @@ func (e *Engine) start(settings settings, adopted []netip.Addr) error {
 	return nil
 }
 
-// Recheck has each link bind again what something else may have removed.
+// Recheck has each link add again the routes and group memberships that something else may have removed.
 func (e *Engine) Recheck() {
 	for _, l := range e.links {
-		l.recheck()
+		l.order(func(o *orders) { o.recheck = true })
+	}
+}
+
+// RestoreRules has each link write its rules again, after something else has deleted from them.
+func (e *Engine) RestoreRules() {
+	for _, l := range e.links {
+		l.order(func(o *orders) { o.restoreRules = true })
 	}
 }
 
 // View merges the links' views.
 func (e *Engine) View() View {
-	view := View{Failures: maps.Clone(e.failures)}
+	view := View{Failures: maps.Clone(e.failures), AnsweredByAgent: map[string]error{}}
 	for _, index := range slices.Sorted(maps.Keys(e.links)) {
-		name, seen, failure := e.links[index].view()
+		l := e.links[index]
+		seen := l.view()
 		view.Held = append(view.Held, seen.Held...)
 		view.Unanswered = append(view.Unanswered, seen.Unanswered...)
 		view.Foreign = append(view.Foreign, seen.Foreign...)
 		view.APIAddresses = append(view.APIAddresses, seen.APIAddresses...)
-		if failure != nil {
-			view.Failures[name] = failure
+		if seen.failure != nil {
+			view.Failures[l.name] = seen.failure
+		}
+		if seen.noKernelRules != nil {
+			view.AnsweredByAgent[l.name] = seen.noKernelRules
 		}
 	}
 	return view
 }
 
-// Close stops the elections. It renews the addresses and leaves them bound, for the next run to adopt.
+// Close stops the elections. It renews the addresses and leaves them with the kernel, for the next run to adopt.
 func (e *Engine) Close() {
 	for _, l := range e.links {
 		l.stop(false)
 	}
 	e.running.Wait()
 	e.links, e.swept = map[int]*link{}, false
-}
-
-// sweep removes the bound addresses that are not wanted, and returns the others.
-func sweep(owner host.Owner, desired Desired) (map[int][]netip.Addr, error) {
-	binder := host.NewBinder(owner)
-	defer binder.Close()
-	bound, err := binder.Bound()
-	err = errors.Join(err, host.RemoveGags(owner))
-	for index, addrs := range bound {
-		wanted := addressesOf(desired.Wants[index])
-		unwanted := slices.DeleteFunc(slices.Clone(addrs), func(addr netip.Addr) bool { return wanted[addr] })
-		bound[index] = slices.DeleteFunc(addrs, func(addr netip.Addr) bool { return !wanted[addr] })
-		err = errors.Join(err, binder.Unbind(index, unwanted))
-		if !slices.ContainsFunc(bound[index], netip.Addr.Is4) {
-			err = errors.Join(err, binder.DropAnchor(index))
-		}
-	}
-	return bound, err
-}
-
-// Renew renews whatever the owner has bound. It bridges the time in which a restarted agent does not yet know what is wanted.
-func Renew(owner host.Owner) error {
-	binder := host.NewBinder(owner)
-	defer binder.Close()
-	bound, err := binder.Bound()
-	for index, addrs := range bound {
-		_, bindErr := binder.Bind(index, addrs)
-		err = errors.Join(err, bindErr)
-	}
-	return err
-}
-
-// Clean removes all of the owner's addresses and rules from the node.
-func Clean(owner host.Owner) error {
-	if _, err := sweep(owner, Desired{}); err != nil {
-		return err // the rules still guard what is left
-	}
-	return errors.Join(host.NewFirewall(owner).Apply(host.Rules{}))
 }
 
 // Networks delivers the latest reading of the node's network, until ctx ends.

@@ -3,7 +3,6 @@ package hold
 import (
 	"errors"
 	"log/slog"
-	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -36,8 +35,7 @@ var onOpenStack = sync.OnceValue(func() bool {
 
 func newSettings(device host.Link, desired Desired, owner host.Owner) settings {
 	station := l2.Station{Addresses: slices.Concat(device.Addresses, device.LinkLocal), PortSecurity: desired.PortSecurity || onOpenStack()}
-	mac, _ := net.ParseMAC(device.MAC) // a link is chosen only if it has one
-	copy(station.MAC[:], mac)
+	station.MAC = device.HardwareAddr()
 	if len(device.Gateways) > 0 {
 		station.Gateway = slices.MinFunc(device.Gateways, netip.Addr.Compare)
 	}
@@ -51,8 +49,9 @@ func newSettings(device host.Link, desired Desired, owner host.Owner) settings {
 type orders struct {
 	settings *settings
 	// amendments follow the settings.
-	amendments             []amendment
-	recheck, stop, release bool
+	amendments            []amendment
+	recheck, restoreRules bool
+	stop, release         bool
 }
 
 type amendment struct {
@@ -60,8 +59,20 @@ type amendment struct {
 	unwanted []netip.Addr
 }
 
+// linkView is what a link's goroutine tells the Engine.
+type linkView struct {
+	elect.View
+	failure, noKernelRules error
+}
+
+// sameState compares only whether each error is set.
+func (v linkView) sameState(other linkView) bool {
+	return (v.failure == nil) == (other.failure == nil) && (v.noKernelRules == nil) == (other.noKernelRules == nil)
+}
+
 // link runs the election on one link.
 type link struct {
+	name    string
 	log     *slog.Logger
 	socket  *l2.Socket
 	changed chan<- struct{}
@@ -72,20 +83,15 @@ type link struct {
 
 	mu        sync.Mutex
 	orders    orders
-	published struct {
-		name    string
-		view    elect.View
-		failure error
-	}
+	published linkView
 
 	// The rest belongs to run.
 	settings
 	start    time.Time
 	machine  *elect.Machine
-	bindings *bindings
+	answers  *answers
 	gagging  gagging
 	revision uint64
-	failing  bool
 	viewDue  elect.Time
 }
 
@@ -96,12 +102,12 @@ func openLink(owner host.Owner, s settings, adopted []netip.Addr, log *slog.Logg
 	}
 	log = log.With("link", s.name)
 	l := &link{
-		log: log, socket: socket, changed: changed, done: make(chan struct{}),
-		wanted: len(s.config.Wants), settings: s, start: time.Now(), bindings: newBindings(owner, s.index, adopted, log),
+		name: s.name, log: log, socket: socket, changed: changed, done: make(chan struct{}),
+		wanted: len(s.config.Wants), settings: s, start: time.Now(), answers: newAnswers(owner, s, socket, adopted, log),
 		machine: elect.New(0, s.config, adopted), gagging: gagging{gag: host.NewGag(owner, s.name)},
 	}
 	// A report made before the goroutine first runs must not say that nothing is held.
-	l.published.view = l.machine.View()
+	l.published = linkView{View: l.machine.View()}
 	return l, nil
 }
 
@@ -122,17 +128,15 @@ func (l *link) amend(a amendment) {
 	l.order(func(o *orders) { o.amendments = append(o.amendments, a) })
 }
 
-func (l *link) recheck() { l.order(func(o *orders) { o.recheck = true }) }
-
 func (l *link) stop(release bool) {
 	l.order(func(o *orders) { o.stop, o.release = true, release })
 	<-l.done
 }
 
-func (l *link) view() (name string, view elect.View, failure error) {
+func (l *link) view() linkView {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.published.name, l.published.view, l.published.failure
+	return l.published
 }
 
 func (l *link) now() elect.Time { return time.Since(l.start) }
@@ -140,7 +144,7 @@ func (l *link) now() elect.Time { return time.Since(l.start) }
 func (l *link) run() {
 	defer l.socket.Close() // slow, so after the Engine has been let go
 	defer close(l.done)
-	defer l.bindings.binder.Close()
+	defer l.answers.responder.Close()
 	defer l.setGag(nil)
 	receive := func(frame elect.Frame) { l.machine.Receive(l.now(), frame) }
 	for l.obey() {
@@ -148,11 +152,9 @@ func (l *link) run() {
 		now := l.now()
 		l.socket.Receive(receive)
 		l.machine.Tick(now)
-		for _, addr := range l.bindings.renewIfDue(now) {
-			l.machine.Abandon(now, addr)
-		}
+		l.answers.renewIfDue(now)
 		l.act()
-		next := min(l.machine.NextTick(), l.bindings.renewAt, l.publish())
+		next := min(l.machine.NextTick(), l.answers.renewAt, l.publish())
 		if err := l.socket.Await(l.start.Add(next), l.ordered.Load, receive); err != nil {
 			l.log.Error("cannot wait for the link", "error", err)
 			time.Sleep(viewGap)
@@ -175,6 +177,7 @@ func (l *link) obey() bool {
 	}
 	if o.settings != nil {
 		l.settings = *o.settings
+		l.answers.setMAC(l.station.MAC)
 		l.machine.Configure(l.now(), l.config)
 		l.config.Wants = nil
 		l.act()
@@ -183,35 +186,45 @@ func (l *link) obey() bool {
 		l.machine.Amend(l.now(), a.wants, a.unwanted)
 		l.act()
 	}
+	if o.restoreRules {
+		l.answers.install()
+		_ = l.gagging.gag.Restore() // the next change of its addresses tries again
+	}
 	if o.recheck {
-		l.bindings.restore()
+		l.answers.restore()
 	}
 	if o.stop {
-		l.bindings.renew()
+		l.answers.stop(o.release)
 	}
 	return !o.stop
 }
 
-// act does what the machine asks. Traffic follows an announcement whether or not
-// the address is bound yet, so most of a large takeover is bound afterwards.
+// act does what the machine asks.
 func (l *link) act() {
 	l.followGag()
 	out := l.machine.Drain()
-	taken := l.bindings.release(out.Changed, l.machine.Holds)
-	const boundFirst = 32
-	first := min(len(taken), boundFirst)
-	failed := l.bindings.bind(taken[:first])
+	taken, released := l.answers.sort(out.Changed, l.machine.Holds)
+	l.answers.remove(released)
+	refused := !l.answers.add(taken)
 	for _, frame := range out.Send {
-		if frame.Kind == elect.Answer && slices.Contains(failed, frame.Addr) {
+		if frame.Kind == elect.Answer && refused && slices.Contains(taken, frame.Addr) {
 			continue
+		}
+		// The kernel does not say if it had no room for an address, so the second announcement adds it again.
+		if frame.AsReply && l.machine.Holds(frame.Addr) {
+			l.answers.add([]netip.Addr{frame.Addr})
 		}
 		// A frame that cannot be sent is a lost one, which the election allows for.
 		if errors.Is(l.socket.Send(l.station, frame), os.ErrDeadlineExceeded) {
 			break // the link's queue has stalled, and waiting for each frame would starve the renewals
 		}
 	}
-	for _, addr := range append(failed, l.bindings.bind(taken[first:])...) {
-		l.machine.Abandon(l.now(), addr)
+	// Traffic follows the announcements, so this slower work comes after them.
+	l.answers.changeGroups(taken, released)
+	if refused {
+		for _, addr := range taken {
+			l.machine.Abandon(l.now(), addr)
+		}
 	}
 	for _, silence := range out.Failovers {
 		Failovers.Observe(silence.Seconds())
@@ -220,22 +233,22 @@ func (l *link) act() {
 
 // publish shares the machine's view if it has changed, and returns when to look again.
 func (l *link) publish() elect.Time {
-	failing := l.bindings.failure != nil
-	if l.machine.Revision() == l.revision && failing == l.failing {
-		return l.bindings.renewAt
+	next := linkView{failure: l.answers.failure, noKernelRules: l.answers.noKernelRules}
+	sameState := next.sameState(l.published) // only this goroutine writes it
+	if l.machine.Revision() == l.revision && sameState {
+		return l.answers.renewAt
 	}
 	if l.now() < l.viewDue {
 		return l.viewDue
 	}
-	view := l.machine.View()
-	same := failing == l.failing && view.Equal(l.published.view) // only this goroutine writes it
-	l.revision, l.failing, l.viewDue = l.machine.Revision(), failing, l.now()+viewGap
-	if same {
-		return l.bindings.renewAt
+	next.View = l.machine.View()
+	l.revision, l.viewDue = l.machine.Revision(), l.now()+viewGap
+	if sameState && next.Equal(l.published.View) {
+		return l.answers.renewAt
 	}
 	l.mu.Lock()
-	l.published.name, l.published.view, l.published.failure = l.name, view, l.bindings.failure
+	l.published = next
 	l.mu.Unlock()
 	pause.Wake(l.changed)
-	return l.bindings.renewAt
+	return l.answers.renewAt
 }

@@ -7,8 +7,10 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/google/nftables"
+	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -31,6 +33,10 @@ type set struct {
 	name string
 	key  nftables.SetDatatype
 	keys map[string]bool
+	// timeout is set if rules add the elements, which then expire.
+	timeout time.Duration
+	// hostOrder is true if the keys are numbers as the processor keeps them.
+	hostOrder bool
 }
 
 // keys returns nil if the table has no such set.
@@ -70,14 +76,12 @@ type chain struct {
 type Firewall struct {
 	filter, arp tableKeeper
 	aggregates  []netip.Prefix
+	damaged     bool
 }
 
 // NewFirewall returns a Firewall. Its first Apply replaces whatever an earlier run left, in one step.
 func NewFirewall(owner Owner) *Firewall {
-	name := "berth"
-	if owner == VIP {
-		name = "berth-vip"
-	}
+	name := owner.table()
 	return &Firewall{
 		filter: tableKeeper{handle: &nftables.Table{Name: name, Family: nftables.TableFamilyINet}},
 		arp:    tableKeeper{handle: &nftables.Table{Name: name, Family: nftables.TableFamilyARP}},
@@ -86,7 +90,7 @@ func NewFirewall(owner Owner) *Firewall {
 
 // Apply makes the tables match the rules. The ARP table fails apart from the other: some kernels lack its family.
 func (f *Firewall) Apply(rules Rules) (filterErr, arpErr error) {
-	f.aggregates = rules.Aggregates
+	f.aggregates, f.damaged = rules.Aggregates, false
 	return f.filter.apply(filterTable(rules)), f.arp.apply(arpTable(rules))
 }
 
@@ -104,7 +108,12 @@ func within(some, all []netip.Prefix) bool {
 // Verify reports false if something else has deleted or flushed a table. The next Apply rebuilds it.
 func (f *Firewall) Verify() bool {
 	filter, arp := f.filter.verify(), f.arp.verify()
-	return filter && arp
+	return filter && arp && !f.damaged
+}
+
+// Restore writes the tables again, after something else has deleted from them. If that fails, Verify says so.
+func (f *Firewall) Restore() {
+	f.damaged = errors.Join(f.filter.restore(), f.arp.restore()) != nil
 }
 
 type tableKeeper struct {
@@ -119,6 +128,18 @@ func connect() (*nftables.Conn, error) {
 		_, _ = conn.SetWriteBuffer(transactionBuffer), conn.SetReadBuffer(transactionBuffer)
 		return nil
 	}))
+}
+
+// forget makes the next apply write the whole table.
+func (k *tableKeeper) forget() { k.applied = nil }
+
+func (k *tableKeeper) restore() error {
+	applied := k.applied
+	if applied == nil || len(applied.chains) == 0 {
+		return nil
+	}
+	k.forget()
+	return k.apply(applied)
 }
 
 func (k *tableKeeper) verify() bool {
@@ -174,8 +195,9 @@ func (k *tableKeeper) replace(next *table) error {
 	if len(next.chains) > 0 {
 		conn.AddTable(k.handle)
 	}
-	for _, s := range next.sets {
+	for i, s := range next.sets {
 		handle := k.setHandle(s)
+		handle.ID = uint32(i + 1) // the library's own counter is not safe for concurrent use
 		if err := errors.Join(conn.AddSet(handle, nil), send(conn.SetAddElements, handle, s.keys, nil)); err != nil {
 			return err
 		}
@@ -209,7 +231,14 @@ func (k *tableKeeper) update(sets []*set, before, next *table) error {
 }
 
 func (k *tableKeeper) setHandle(s *set) *nftables.Set {
-	return &nftables.Set{Table: k.handle, Name: s.name, KeyType: s.key}
+	handle := &nftables.Set{Table: k.handle, Name: s.name, KeyType: s.key}
+	if s.timeout != 0 {
+		handle.Dynamic, handle.HasTimeout, handle.Timeout = true, true, s.timeout
+	}
+	if s.hostOrder {
+		handle.KeyByteOrder = binaryutil.NativeEndian
+	}
+	return handle
 }
 
 // send queues a change of the keys that are not among the exceptions.

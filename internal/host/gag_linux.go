@@ -1,9 +1,7 @@
 package host
 
 import (
-	"encoding/binary"
 	"errors"
-	"fmt"
 	"net/netip"
 	"strings"
 
@@ -18,8 +16,6 @@ type Gag struct {
 	link   string
 	keeper tableKeeper
 }
-
-func gagPrefix(owner Owner) string { return fmt.Sprintf("berth-handover-%d-", owner) }
 
 // NewGag returns a Gag that holds nothing back yet.
 func NewGag(owner Owner, link string) *Gag {
@@ -40,23 +36,17 @@ func (g *Gag) Apply(addrs []netip.Addr) error {
 			v6.keys[string(addr.AsSlice())] = true
 		}
 	}
+	const ipv6Header = 40
 	// Neighbours learn from the sender of any ARP packet, and from the target of a neighbour advertisement.
-	const arpSender, nextHeader, icmpType, target, advertisement = 14, 6, 40, 48, 136
-	at := func(offset, size uint32) expr.Any {
-		return load(expr.PayloadBaseNetworkHeader, offset, size, firstRegister)
-	}
 	t.chains = []chain{{name: "egress", kind: nftables.ChainTypeFilter, hook: nftables.ChainHookEgress, device: g.link, rules: [][]expr.Any{
-		rule(hasEtherType(unix.ETH_P_ARP), []expr.Any{at(arpSender, 4), lookup(v4, false)}, drop()),
-		rule(hasEtherType(unix.ETH_P_IPV6), []expr.Any{
-			at(nextHeader, 1), equals([]byte{unix.IPPROTO_ICMPV6}), at(icmpType, 1), equals([]byte{advertisement}), at(target, 16), lookup(v6, false),
-		}, drop()),
+		rule(hasEtherType(unix.ETH_P_ARP), loadHeader(arpSender, 4, firstRegister), in(v4), drop()),
+		rule(isICMPv6(), headerIs(ipv6Header, advertisement), loadHeader(ipv6Header+ndTarget, 16, firstRegister), in(v6), drop()),
 	}}}
 	return g.keeper.apply(t)
 }
 
-func hasEtherType(number uint16) []expr.Any {
-	return []expr.Any{&expr.Meta{Key: expr.MetaKeyPROTOCOL, Register: firstRegister}, equals(binary.BigEndian.AppendUint16(nil, number))}
-}
+// Restore writes the table again, after something else has deleted from it.
+func (g *Gag) Restore() error { return g.keeper.restore() }
 
 // RemoveGags deletes those that a run of the owner left when it was killed.
 func RemoveGags(owner Owner) error {

@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	firstRegister   = unix.NFT_REG_1
-	destinationPort = 2 // its offset in TCP, UDP and SCTP alike
+	firstRegister = unix.NFT_REG_1
+	// The offsets of the ports, in TCP, UDP and SCTP alike.
+	sourcePort, destinationPort = 0, 2
 )
 
 // registerAfter is the register that follows so many bytes of a joined key.
@@ -62,11 +63,12 @@ func lookup(s *set, absent bool) expr.Any {
 	return &expr.Lookup{SourceRegister: firstRegister, SetName: s.name, Invert: absent}
 }
 
+func (f family) match() []expr.Any {
+	return []expr.Any{&expr.Meta{Key: expr.MetaKeyNFPROTO, Register: firstRegister}, equals([]byte{f.number})}
+}
+
 func (f family) loadDestination() []expr.Any {
-	return []expr.Any{
-		&expr.Meta{Key: expr.MetaKeyNFPROTO, Register: firstRegister}, equals([]byte{f.number}),
-		load(expr.PayloadBaseNetworkHeader, f.destination, f.size, firstRegister),
-	}
+	return rule(f.match(), loadHeader(f.destination, f.size, firstRegister))
 }
 
 func (f family) destinationIn(s *set) []expr.Any {
@@ -95,19 +97,31 @@ func isProtocol(protocol byte) []expr.Any {
 	return []expr.Any{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: firstRegister}, equals([]byte{protocol})}
 }
 
+func hasPort(port Port) []expr.Any {
+	return append(isProtocol(port.Protocol),
+		load(expr.PayloadBaseTransportHeader, destinationPort, 2, firstRegister), equals(be16(port.Number)))
+}
+
 func toPort(addr netip.Addr, port Port) []expr.Any {
-	return rule(append(familyOf(addr).loadDestination(), equals(addr.AsSlice())), isProtocol(port.Protocol), []expr.Any{
-		load(expr.PayloadBaseTransportHeader, destinationPort, 2, firstRegister),
-		equals(binary.BigEndian.AppendUint16(nil, port.Number)),
-	})
+	return rule(append(familyOf(addr).loadDestination(), equals(addr.AsSlice())), hasPort(port))
+}
+
+// destinationAndMACIn adds the frame's destination to the key.
+func (f family) destinationAndMACIn(s *set) []expr.Any {
+	isEthernet := []expr.Any{
+		&expr.Meta{Key: expr.MetaKeyIIFTYPE, Register: firstRegister}, equals(binary.NativeEndian.AppendUint16(nil, unix.ARPHRD_ETHER)),
+	}
+	return rule(isEthernet, f.loadDestination(), loadFrame(etherDestination, 6, registerAfter(f.size)), in(s))
 }
 
 func from(source netip.Prefix) []expr.Any {
 	f := familyOf(source.Addr())
-	return []expr.Any{
-		load(expr.PayloadBaseNetworkHeader, f.source, f.size, firstRegister),
-		masked(net.CIDRMask(source.Bits(), source.Addr().BitLen())), equals(source.Masked().Addr().AsSlice()),
-	}
+	return rule(loadHeader(f.source, f.size, firstRegister), inPrefix(source))
+}
+
+// inPrefix tests the address in the first register.
+func inPrefix(prefix netip.Prefix) []expr.Any {
+	return []expr.Any{masked(net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())), equals(prefix.Masked().Addr().AsSlice())}
 }
 
 func inState(states uint32) []expr.Any {
@@ -138,14 +152,14 @@ func setDestination(addr netip.Addr) []expr.Any {
 	f := familyOf(addr)
 	// The library sends the flag that mends TCP's and UDP's checksums only along with one for the header.
 	// IPv6 has none, so the flow label takes that correction.
-	const headerChecksum, flowLabel = 10, 2
+	const flowLabel = 2
 	write := &expr.Payload{
 		OperationType: expr.PayloadWrite, SourceRegister: firstRegister,
 		Base: expr.PayloadBaseNetworkHeader, Offset: f.destination, Len: f.size,
 		CsumType: expr.CsumTypeInet, CsumOffset: flowLabel, CsumFlags: unix.NFT_PAYLOAD_L4CSUM_PSEUDOHDR,
 	}
 	if addr.Is4() {
-		write.CsumOffset = headerChecksum
+		write.CsumOffset = ipv4Checksum
 	}
 	return []expr.Any{&expr.Immediate{Register: firstRegister, Data: addr.AsSlice()}, write}
 }

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -17,14 +18,20 @@ import (
 	"berth.dev/berth/internal/model"
 )
 
-// ipvsLink is where kube-proxy in IPVS mode binds every Service's address.
-const ipvsLink = "kube-ipvs0"
+// proxyInterfaces gives the interface by which each data plane shows itself.
+// Those of IPVS and kube-router have every Service's address.
+var proxyInterfaces = map[string]model.ProxyMode{
+	"kube-ipvs0": model.ProxyIPVS, "kube-dummy-if": model.ProxyKubeRouter, "bpfin.cali": model.ProxyCalicoEBPF,
+}
+
+// ciliumInterface exists whether or not Cilium replaces kube-proxy.
+const ciliumInterface = "cilium_host"
 
 // maxSubnets bounds what one link reports of its routes.
 const maxSubnets = 64
 
 // podLinkPrefixes name the host's ends of pods' links, under the common CNIs.
-var podLinkPrefixes = []string{"veth", "cali", "lxc", "tap", "eni", "azv", "gke", "kube-", "cilium_"}
+var podLinkPrefixes = []string{"veth", "cali", "lxc", "tap", "eni", "azv", "gke", "kube-", "cilium_", "bpfin.", "bpfout."}
 
 // Link is a link that could carry an address.
 type Link struct {
@@ -32,35 +39,51 @@ type Link struct {
 	Index int
 	// LinkLocal lists the link-local addresses that are ready for use.
 	LinkLocal []netip.Prefix
-	// ARPIgnore is the setting arp_ignore in force on the link.
-	ARPIgnore int
+	// ForwardsIPv4 is true if the kernel forwards the IPv4 packets that arrive on the link.
+	ForwardsIPv4 bool
 	// IPv6 is false if it is switched off on the link.
 	IPv6 bool
 }
 
-// Answers says why the kernel would not answer for addr if it were bound on the link, if so.
-func (l Link) Answers(addr netip.Addr) error {
-	switch {
-	case addr.Is6() && !l.IPv6:
+// Carries says why the kernel would discard the packets for addr that arrive on the link, if so.
+func (l Link) Carries(addr netip.Addr) error {
+	if addr.Is6() && !l.IPv6 {
 		return fmt.Errorf("IPv6 is switched off on %s: set disable_ipv6 to 0 for it", l.Name)
-	case addr.Is4() && (l.ARPIgnore == 3 || l.ARPIgnore == 8): // berth's addresses have host scope
-		return fmt.Errorf("arp_ignore is %d on %s, so the kernel would not answer: set it to 0, 1 or 2", l.ARPIgnore, l.Name)
-	case addr.Is4() && (l.ARPIgnore == 1 || l.ARPIgnore == 2) && !slices.ContainsFunc(l.Addresses, func(own netip.Prefix) bool { return own.Contains(addr) }):
-		return fmt.Errorf("arp_ignore is %d on %s, so the kernel answers only within the link's own subnets: "+
-			"give the link an address in the same subnet, or set arp_ignore to 0", l.ARPIgnore, l.Name)
-	default:
-		return nil
 	}
+	return nil
+}
+
+// HardwareAddr is the link's MAC, or zero if it has none.
+func (l Link) HardwareAddr() (mac [6]byte) {
+	parsed, _ := net.ParseMAC(l.MAC)
+	copy(mac[:], parsed)
+	return mac
+}
+
+// ARPSenders gives an IPv4 address of the node for each of its links that uses ARP and has one.
+func (n Network) ARPSenders() map[string]netip.Addr {
+	senders := map[string]netip.Addr{}
+	for _, link := range n.Links {
+		i := slices.IndexFunc(link.Addresses, func(own netip.Prefix) bool { return own.Addr().Is4() })
+		if i >= 0 && link.MAC != "" {
+			senders[link.Name] = link.Addresses[i].Addr()
+		}
+	}
+	return senders
 }
 
 // Network is the node's network at one moment.
 type Network struct {
 	Links []Link
-	// Own has the node's addresses that neither berth nor kube-proxy bound, and the link of each.
+	// Own has the node's own addresses, and the link of each. Those that a proxy binds for Services are left out.
 	Own map[netip.Addr]string
 	// APIAddresses lists what berth vip holds on this node.
 	APIAddresses []netip.Addr
-	IPVS         bool
+	// Proxy is empty unless the data plane shows itself by an interface.
+	Proxy model.ProxyMode
+	// Cilium is true if Cilium runs, beside kube-proxy or in its place.
+	Cilium       bool
+	ForwardsIPv6 bool
 }
 
 // LinkFor picks the link that would carry addr, as model.LinkFor does.
@@ -90,14 +113,18 @@ func ReadNetwork() (Network, error) {
 	if err != nil {
 		return Network{}, err
 	}
-	network := Network{Own: map[netip.Addr]string{}}
+	network := Network{Own: map[netip.Addr]string{}, ForwardsIPv6: sysctl("ipv6/conf/all/forwarding", 0) != 0}
+	if network.APIAddresses, err = LocalRoutes(); err != nil {
+		return Network{}, err
+	}
 	links := map[int]*Link{}
 	for _, device := range devices {
 		links[device.Attrs().Index] = newLink(device.Attrs())
-		network.IPVS = network.IPVS || device.Attrs().Name == ipvsLink
+		network.Proxy = cmp.Or(proxyInterfaces[device.Attrs().Name], network.Proxy)
+		network.Cilium = network.Cilium || device.Attrs().Name == ciliumInterface
 	}
 	for _, a := range addresses {
-		if link := links[a.link]; link != nil && link.Name != ipvsLink {
+		if link := links[a.link]; link != nil && !proxyInterfaces[link.Name].BindsAddresses() {
 			network.addAddress(link, a)
 		}
 	}
@@ -127,7 +154,7 @@ func newLink(attrs *netlink.LinkAttrs) *Link {
 func (n *Network) addAddress(link *Link, a address) {
 	addr := a.prefix.Addr()
 	switch {
-	case a.owner == VIP && !a.isAnchor():
+	case a.owner == VIP && !a.isAnchor() && !slices.Contains(n.APIAddresses, addr):
 		n.APIAddresses = append(n.APIAddresses, addr)
 	case a.owner != 0 || addr.IsLoopback() || a.duplicate:
 	case addr.IsLinkLocalUnicast():
@@ -137,6 +164,9 @@ func (n *Network) addAddress(link *Link, a address) {
 	default:
 		n.Own[addr] = link.Name
 		link.Addresses = append(link.Addresses, a.prefix)
+		if a.temporary {
+			link.TemporaryAddresses = append(link.TemporaryAddresses, addr)
+		}
 		if !a.prefix.IsSingleIP() {
 			link.addSubnet(a.prefix.Masked())
 		}
@@ -194,11 +224,9 @@ func carries(device netlink.Link, link *Link) bool {
 }
 
 func (l *Link) readSettings() {
-	// For both IPv4 settings the kernel takes the greater of the link's and all's.
-	ipv4 := func(name string) int {
-		return max(sysctl("ipv4/conf/all/"+name, 0), sysctl("ipv4/conf/"+l.Name+"/"+name, 0))
-	}
-	l.StrictReversePath, l.ARPIgnore = ipv4("rp_filter") == 1, ipv4("arp_ignore")
+	// The kernel takes the greater of the link's and all's.
+	l.StrictReversePath = max(sysctl("ipv4/conf/all/rp_filter", 0), sysctl("ipv4/conf/"+l.Name+"/rp_filter", 0)) == 1
+	l.ForwardsIPv4 = sysctl("ipv4/conf/"+l.Name+"/forwarding", 1) != 0
 	l.IPv6 = sysctl("ipv6/conf/"+l.Name+"/disable_ipv6", 1) == 0
 	_, err := os.Stat("/sys/class/net/" + l.Name + "/phy80211")
 	l.Wireless = err == nil

@@ -1,19 +1,16 @@
 package host
 
 import (
-	"net"
 	"net/netip"
 
-	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 )
 
-// addRouted returns the rules that send arriving packets to the guards. What kube-proxy
+// addRouted returns the rules for the hooks prerouting and forward. What kube-proxy
 // leaves untranslated would go back to the router, and round again until its TTL ends.
-func (t *table) addRouted(routed []Routed, aggregates []netip.Prefix) (arriving [][]expr.Any) {
-	var passing [][]expr.Any
+func (t *table) addRouted(routed []Routed, aggregates []netip.Prefix) (arriving, passing [][]expr.Any) {
 	for _, f := range []family{ipv4, ipv6} {
-		all, unbound := t.addSet("routed"+f.suffix, f.key), t.addSet("unbound"+f.suffix, f.key)
+		all, unbound := t.addSet("routed"+f.suffix, f.key), t.addSet("routed_only"+f.suffix, f.key)
 		for _, r := range routed {
 			if familyOf(r.Addr) != f {
 				continue
@@ -26,9 +23,7 @@ func (t *table) addRouted(routed []Routed, aggregates []netip.Prefix) (arriving 
 		passing = append(passing, rule(f.destinationIn(unbound), drop()))
 	}
 	for _, prefix := range aggregates {
-		inside := []expr.Any{masked(net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())), equals(prefix.Addr().AsSlice())}
-		passing = append(passing, rule(familyOf(prefix.Addr()).loadDestination(), inside, drop()))
+		passing = append(passing, rule(familyOf(prefix.Addr()).loadDestination(), inPrefix(prefix), drop()))
 	}
-	t.hook("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, 0, passing...)
-	return arriving
+	return arriving, passing
 }

@@ -6,16 +6,21 @@ import "net/netip"
 type Rules struct {
 	// Guarded addresses admit only their ports, and ICMP.
 	Guarded []Guarded
-	// Routed lists the guarded addresses that routers send here, bound or not.
+	// Routed lists the guarded addresses that routers send here.
 	Routed []Routed
 	// Aggregates are advertised whole, and passed on to nobody.
 	Aggregates []netip.Prefix
-	// Answered ties each IPv4 address to the one link on which ARP for it is answered.
-	Answered []Answered
-	// Published lists the ports of node addresses that are behind NAT.
+	// Silenced lists the addresses that only a Responder may answer for. The kernel would
+	// answer for any that it takes for local, as under IPVS, on every node and interface.
+	Silenced []netip.Addr
+	// ARPSenders gives, by the name of an interface, the node's address to ask from in place of a silenced one.
+	ARPSenders map[string]netip.Addr
+	// Published lists the ports of node addresses that are behind NAT, and that kube-proxy serves.
 	Published []Published
-	// Forwarded lists the ports of node addresses that kube-proxy does not serve itself.
+	// Forwarded lists the ports that kube-proxy serves only as node ports.
 	Forwarded []Forwarded
+	// Reserved lists the TCP ports of hosts that kube-proxy must not translate, whatever a Service says.
+	Reserved []netip.AddrPort
 }
 
 // Port is a port and who may reach it.
@@ -31,6 +36,8 @@ type Port struct {
 type Guarded struct {
 	Addr  netip.Addr
 	Ports []Port
+	// MAC is where neighbours send the address's frames while this node holds it. It is zero if they never do.
+	MAC [6]byte
 }
 
 // Routed is an address that the node advertises by BGP. With OnLink, a neighbour may hold it.
@@ -39,21 +46,15 @@ type Routed struct {
 	OnLink bool
 }
 
-// Answered names an address's link. With none, the node does not answer at all.
-type Answered struct {
-	Addr netip.Addr
-	Link string
-}
-
 // Published hands a port of the node's Private address to kube-proxy's rule for the Public one.
 type Published struct {
 	Private, Public netip.Addr
 	Port            Port
 }
 
-// Forwarded passes a port of a node's address on to a node port.
+// Forwarded passes a port of some addresses on to a node port of this node.
 type Forwarded struct {
-	Addr     netip.Addr
-	Port     Port
-	NodePort uint16
+	Addrs []netip.Addr
+	Port  Port
+	To    netip.AddrPort
 }

@@ -13,10 +13,13 @@ import (
 )
 
 const (
+	beforeConntrack = -300
 	// beforeKubeProxy is after connection tracking and before kube-proxy's NAT,
 	// which would otherwise let node ports answer on a pool address.
 	beforeKubeProxy = -150
-	afterKubeProxy  = -90
+	// natBeforeKubeProxy is before the NAT of kube-proxy in any mode, which is at -100 or -110.
+	natBeforeKubeProxy = -120
+	afterKubeProxy     = -90
 	// afterIPVS sees only what is about to reach the host's own sockets.
 	afterIPVS = 200
 )
@@ -31,11 +34,23 @@ func filterTable(rules Rules) *table {
 		t.addForwarding(rules.Forwarded)
 		arriving = append(arriving, rule(jump("forward_ports")))
 	}
+	t.addReserved(rules.Reserved)
+	var passing, input [][]expr.Any
 	if len(rules.Guarded) > 0 {
-		arriving = append(arriving, t.addGuards(rules.Guarded)...)
+		var guards [][]expr.Any
+		guards, passing, input = t.addGuards(rules.Guarded)
+		arriving = append(arriving, guards...)
 	}
 	if len(rules.Routed) > 0 {
-		arriving = append(arriving, t.addRouted(rules.Routed, rules.Aggregates)...)
+		guards, drops := t.addRouted(rules.Routed, rules.Aggregates)
+		arriving, passing = append(arriving, guards...), append(passing, drops...)
+	}
+	if len(passing) > 0 {
+		t.hook("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, 0, passing...)
+	}
+	if len(input) > 0 || len(rules.Silenced) > 0 {
+		input = slices.Insert(input, 0, t.solicitationFilter(rules.Silenced))
+		t.hook("input", nftables.ChainTypeFilter, nftables.ChainHookInput, afterIPVS, input...)
 	}
 	if len(arriving) > 1 {
 		t.hook("prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, beforeKubeProxy, arriving...)
@@ -43,14 +58,15 @@ func filterTable(rules Rules) *table {
 	return t
 }
 
-// addGuards returns the rules that send arriving packets to the guards.
-func (t *table) addGuards(guarded []Guarded) (arriving [][]expr.Any) {
+// addGuards returns the rules for the hooks prerouting, forward and input.
+func (t *table) addGuards(guarded []Guarded) (arriving, passing, input [][]expr.Any) {
 	icmp := [][]expr.Any{rule(isProtocol(unix.IPPROTO_ICMP), accept()), rule(isProtocol(unix.IPPROTO_ICMPV6), accept())}
 	admit := slices.Clone(icmp)
-	input := append([][]expr.Any{rule(established(), accept())}, icmp...)
+	input = append([][]expr.Any{rule(established(), accept())}, icmp...)
 	for _, f := range []family{ipv4, ipv6} {
 		addresses := t.addSet("addresses"+f.suffix, f.key)
-		ports := t.addSet("ports"+f.suffix, nftables.MustConcatSetType(f.key, nftables.TypeInetProto, nftables.TypeInetService))
+		announced := t.addSet("announced"+f.suffix, nftables.MustConcatSetType(f.key, nftables.TypeEtherAddr))
+		ports, limited := t.addPortSet("ports", f), t.addPortSet("limited", f)
 		admit = append(admit, rule(f.destinationPortIn(ports), accept()))
 		// A set for each length of prefix keeps the rules few, however many source ranges there are.
 		sources := map[int]map[string]bool{}
@@ -59,8 +75,12 @@ func (t *table) addGuards(guarded []Guarded) (arriving [][]expr.Any) {
 				continue
 			}
 			addresses.keys[string(g.Addr.AsSlice())] = true
+			if g.MAC != [6]byte{} {
+				announced.keys[string(slices.Concat(g.Addr.AsSlice(), g.MAC[:], []byte{0, 0}))] = true
+			}
 			for _, port := range g.Ports {
 				if port.Limited {
+					limited.keys[portKey(g.Addr, port)] = true
 					addSourceKeys(sources, g.Addr, port)
 				} else {
 					ports.keys[portKey(g.Addr, port)] = true
@@ -72,14 +92,19 @@ func (t *table) addGuards(guarded []Guarded) (arriving [][]expr.Any) {
 			s.keys = sources[bits]
 			admit = append(admit, rule(f.portAndSourceIn(s, bits), accept()))
 		}
-		// Traffic that only passes through is the holder's to judge, or another machine's.
-		arriving = append(arriving, rule(f.destinationIn(addresses), isLocal(), jump("admit")))
+		// Other traffic only passes through, and is the holder's to judge, or another machine's.
+		// But kube-proxy serves a port on every node, and does not know all ways to limit its clients.
+		arriving = append(arriving,
+			rule(f.destinationAndMACIn(announced), jump("admit")),
+			rule(f.destinationIn(addresses), isLocal(), jump("admit")),
+			rule(f.destinationPortIn(limited), jump("admit")))
+		// What kube-proxy leaves untranslated would go back to the link that it came from.
+		passing = append(passing, rule(f.destinationAndMACIn(announced), drop()))
+		// Under IPVS the address is local, so it would reach the host's listeners.
 		input = append(input, rule(f.destinationIn(addresses), drop()))
 	}
 	t.chains = append(t.chains, chain{name: "admit", rules: append(admit, rule(drop()))})
-	// Until kube-proxy has its rule, a Service's port would reach the host's listener of that number.
-	t.hook("input", nftables.ChainTypeFilter, nftables.ChainHookInput, afterIPVS, input...)
-	return arriving
+	return arriving, passing, input
 }
 
 func addSourceKeys(byLength map[int]map[string]bool, addr netip.Addr, port Port) {
@@ -94,67 +119,6 @@ func addSourceKeys(byLength map[int]map[string]bool, addr netip.Addr, port Port)
 	}
 }
 
-// addForwarding rewrites the port early, so that kube-proxy treats the packet
-// as one for the node port, and then has connection tracking do the same for the rest.
-func (t *table) addForwarding(forwarded []Forwarded) {
-	var rewrite, remember [][]expr.Any
-	for _, f := range forwarded {
-		if f.Port.Protocol == unix.IPPROTO_UDP {
-			rewrite = append(rewrite, forSources(f.Addr, f.Port, rule(setPortUnsummed(f.NodePort), accept()))...)
-		}
-		rewrite = append(rewrite, forSources(f.Addr, f.Port, rule(setPort(f.Port.Protocol, f.NodePort), accept()))...)
-		if f.Port.Limited {
-			rewrite = append(rewrite, rule(toPort(f.Addr, f.Port), drop()))
-		}
-		nodePort := Port{Protocol: f.Port.Protocol, Number: f.NodePort}
-		remember = append(remember, rule(toPort(f.Addr, nodePort), dnat(f.Addr, f.NodePort)))
-	}
-	t.chains = append(t.chains, chain{name: "forward_ports", rules: rewrite}, chain{name: "remember_ports", rules: remember})
-	t.hook("output", nftables.ChainTypeFilter, nftables.ChainHookOutput, beforeKubeProxy, rule(isNew(), jump("forward_ports")))
-	t.hook("nat_prerouting", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, afterKubeProxy, rule(jump("remember_ports")))
-	t.hook("nat_output", nftables.ChainTypeNAT, nftables.ChainHookOutput, afterKubeProxy, rule(jump("remember_ports")))
-}
-
-// forSources returns the rules that act on a port's packets from those who may reach it.
-func forSources(addr netip.Addr, port Port, action []expr.Any) (rules [][]expr.Any) {
-	if !port.Limited {
-		return append(rules, rule(toPort(addr, port), action))
-	}
-	for _, source := range port.Sources {
-		if source.Addr().Is4() == addr.Is4() {
-			rules = append(rules, rule(toPort(addr, port), from(source), action))
-		}
-	}
-	return rules
-}
-
-// arpTable stops the node's other links from answering, as Linux has them do by default.
-func arpTable(rules Rules) *table {
-	t := &table{}
-	if len(rules.Answered) == 0 {
-		return t
-	}
-	addresses := t.addSet("addresses", nftables.TypeIPAddr)
-	links := t.addSet("links", nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeIFName))
-	for _, a := range rules.Answered {
-		addresses.keys[string(a.Addr.AsSlice())] = true
-		if a.Link != "" {
-			name := [unix.IFNAMSIZ]byte{}
-			copy(name[:], a.Link)
-			links.keys[string(append(a.Addr.AsSlice(), name[:]...))] = true
-		}
-	}
-	const operation, target, request, arpInput = 6, 24, 1, 0
-	t.hook("input", nftables.ChainTypeFilter, nftables.ChainHookRef(arpInput), 0, []expr.Any{
-		load(expr.PayloadBaseNetworkHeader, operation, 2, firstRegister), equals(binary.BigEndian.AppendUint16(nil, request)),
-		load(expr.PayloadBaseNetworkHeader, target, 4, firstRegister), lookup(addresses, false),
-		load(expr.PayloadBaseNetworkHeader, target, 4, firstRegister),
-		&expr.Meta{Key: expr.MetaKeyIIFNAME, Register: registerAfter(4)}, lookup(links, true),
-		&expr.Verdict{Kind: expr.VerdictDrop},
-	})
-	return t
-}
-
 func (t *table) addSet(name string, key nftables.SetDatatype) *set {
 	s := &set{name: name, key: key, keys: map[string]bool{}}
 	t.sets = append(t.sets, s)
@@ -163,6 +127,10 @@ func (t *table) addSet(name string, key nftables.SetDatatype) *set {
 
 func (t *table) hook(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority nftables.ChainPriority, rules ...[]expr.Any) {
 	t.chains = append(t.chains, chain{name: name, kind: kind, hook: hook, priority: priority, rules: rules})
+}
+
+func (t *table) addPortSet(name string, f family) *set {
+	return t.addSet(name+f.suffix, nftables.MustConcatSetType(f.key, nftables.TypeInetProto, nftables.TypeInetService))
 }
 
 // portKey joins an address, a protocol and a port, each padded to a register.

@@ -3,7 +3,6 @@ package host
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"reflect"
 	"time"
@@ -25,12 +24,12 @@ const (
 // WatchNetwork reads the network now and after each change, until ctx ends.
 func WatchNetwork(ctx context.Context, update func(Network, error)) error {
 	const groups = unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR |
-		unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE | 1<<(unix.RTNLGRP_IPV4_NETCONF-1)
+		unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE | 1<<(unix.RTNLGRP_IPV4_NETCONF-1) | 1<<(unix.RTNLGRP_IPV6_NETCONF-1)
 	conn, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{Groups: groups})
 	if err != nil {
 		return fmt.Errorf("watch the node's links: %w", err)
 	}
-	_ = conn.SetReadBuffer(4 << 20) // room for a renewal's events; an overflow only costs a reading
+	_ = conn.SetReadBuffer(4 << 20) // an overflow only costs a reading
 
 	changed := make(chan struct{}, 1)
 	group, ctx := errgroup.WithContext(ctx)
@@ -57,46 +56,28 @@ func WatchNetwork(ctx context.Context, update func(Network, error)) error {
 }
 
 func listen(ctx context.Context, conn *netlink.Conn, changed chan<- struct{}) error {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return err
-	}
 	// Each event comes alone, and what tells them apart is at the front.
-	buffer := make([]byte, 512)
-	var failure error
-	err = raw.Read(func(fd uintptr) bool {
-		for {
-			n, err := unix.Read(int(fd), buffer)
-			switch {
-			case errors.Is(err, unix.EAGAIN):
-				return false
-			case err != nil && !errors.Is(err, unix.ENOBUFS):
-				failure = err
-				return true
-			case err != nil || matters(buffer[:n]):
-				pause.Wake(changed)
-			}
+	err := readEvents(conn, 512, func(event []byte) {
+		if matters(event) {
+			pause.Wake(changed)
 		}
 	})
 	if ctx.Err() != nil {
 		return nil
 	}
-	return fmt.Errorf("watch the node's links: %w", errors.Join(err, failure))
+	return fmt.Errorf("watch the node's links: %w", err)
 }
 
-// matters passes over the agent's own bindings and renewals, and the routes that go with them.
+// matters passes over the routes of other tables, but for those of berth vip. A lost event may matter.
 func matters(event []byte) bool {
 	if len(event) < unix.SizeofNlMsghdr+unix.SizeofRtMsg {
 		return true
 	}
 	data := event[unix.SizeofNlMsghdr:]
 	switch binary.NativeEndian.Uint16(event[4:]) {
-	case unix.RTM_NEWADDR:
-		a, ok := parseAddress(data)
-		return !ok || a.owner != Agent
 	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
-		const table = 4
-		return data[table] == unix.RT_TABLE_MAIN
+		const table, protocol = 4, 5
+		return data[table] == unix.RT_TABLE_MAIN || data[protocol] == VIP.protocol()
 	default:
 		return true
 	}

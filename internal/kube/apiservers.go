@@ -30,6 +30,12 @@ const (
 	pingTimeout = 4 * time.Second
 )
 
+// Dialer makes connections that end within four seconds of losing their server. The kernel does the work.
+func Dialer() *net.Dialer {
+	keepAlive := net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: 3}
+	return &net.Dialer{Timeout: dialTimeout, KeepAliveConfig: keepAlive, Control: limitRetransmission}
+}
+
 // APIServers lets a daemon reach the API before kube-proxy and cluster DNS
 // work, and while some of the servers are dead or frozen.
 type APIServers struct {
@@ -156,7 +162,7 @@ func (s *APIServers) dial(ctx context.Context, trust *tls.Config, fallback strin
 		var stagger <-chan time.Time
 		if started < len(candidates) {
 			go func(server string) {
-				dialer := tls.Dialer{Config: trust.Clone()}
+				dialer := tls.Dialer{NetDialer: Dialer(), Config: trust.Clone()}
 				if server != fallback {
 					dialer.Config.ServerName = apiServerName
 				}

@@ -1,36 +1,21 @@
 package vip
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"os"
 	"slices"
-	"time"
 
 	"berth.dev/berth/internal/bgp"
 	"berth.dev/berth/internal/elect"
 	"berth.dev/berth/internal/host"
 )
 
-// loopback is the index of lo in every network namespace.
-const loopback = 1
-
 // advertiser tells routers of the addresses while the local API server is ready.
 type advertiser struct {
-	speaker *bgp.Speaker
-	configs []bgp.Config
-	binder  binder
-	// bound lists what was on lo at boundAt.
-	bound   []netip.Addr
-	boundAt time.Time
-}
-
-// binder is the part of host.Binder that an advertiser uses.
-type binder interface {
-	Bind(link int, addrs []netip.Addr) ([]netip.Addr, error)
-	Unbind(link int, addrs []netip.Addr) error
-	DropAnchor(link int) error
+	speaker        *bgp.Speaker
+	configs        []bgp.Config
+	setLocalRoutes func([]netip.Addr) error
 }
 
 // readRouters reads the password files too.
@@ -77,7 +62,7 @@ func (d *daemon) advertise() (warnings []string, err error) {
 		}
 	}
 	if !d.onLink() {
-		err = d.routes.bind(offered, serving)
+		err = d.routes.receive(offered, serving)
 	}
 	for _, addr := range d.Addresses {
 		var routes []bgp.Route
@@ -91,22 +76,20 @@ func (d *daemon) advertise() (warnings []string, err error) {
 	return warnings, err
 }
 
-// bind keeps the addresses on lo while the node serves. Without them its own clients go by the router to another node.
-func (a *advertiser) bind(addrs []netip.Addr, serving bool) (err error) {
-	var wanted []netip.Addr
-	if serving {
-		wanted = addrs
+// receive makes the addresses local while the node serves. Otherwise its own clients go by the router to another node.
+func (a *advertiser) receive(addrs []netip.Addr, serving bool) error {
+	if !serving {
+		addrs = nil
 	}
-	if slices.Equal(wanted, a.bound) && time.Since(a.boundAt) < host.RenewEvery/2 {
-		return nil
-	}
-	if a.bound, a.boundAt = wanted, time.Now(); serving {
-		_, err = a.binder.Bind(loopback, addrs)
-	} else {
-		err = errors.Join(a.binder.Unbind(loopback, addrs), a.binder.DropAnchor(loopback))
-	}
-	if err != nil {
+	if err := a.setLocalRoutes(addrs); err != nil {
 		return needsRights(err)
 	}
 	return nil
+}
+
+func setLocalRoutes(addrs []netip.Addr) error {
+	if err := host.SetLocalRoutes(addrs); err != nil {
+		return err
+	}
+	return host.Unbind(host.VIP)
 }

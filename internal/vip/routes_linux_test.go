@@ -6,19 +6,10 @@ import (
 	"testing"
 )
 
-// onLoopback is a binder that only takes notes.
-type onLoopback struct{ addrs []netip.Addr }
-
-func (l *onLoopback) Bind(_ int, addrs []netip.Addr) ([]netip.Addr, error) {
-	l.addrs = addrs
-	return nil, nil
-}
-func (l *onLoopback) Unbind(int, []netip.Addr) error { l.addrs = nil; return nil }
-func (l *onLoopback) DropAnchor(int) error           { return nil }
-
-func TestAnAddressIsBoundAsSoonAsItIsOffered(t *testing.T) {
-	lo, addrs := &onLoopback{}, []netip.Addr{netip.MustParseAddr("203.0.113.1")}
-	a := advertiser{binder: lo}
+func TestAnAddressIsLocalAsSoonAsItIsOffered(t *testing.T) {
+	var local []netip.Addr
+	addrs := []netip.Addr{netip.MustParseAddr("203.0.113.1")}
+	a := advertiser{setLocalRoutes: func(addrs []netip.Addr) error { local = addrs; return nil }}
 	for _, step := range []struct {
 		what          string
 		offered, want []netip.Addr
@@ -28,8 +19,8 @@ func TestAnAddressIsBoundAsSoonAsItIsOffered(t *testing.T) {
 		{"it has been removed", addrs, addrs, true},
 		{"the API server stops", addrs, nil, false},
 	} {
-		if err := a.bind(step.offered, step.serving); err != nil || !slices.Equal(lo.addrs, step.want) {
-			t.Errorf("%s: lo has %v, %v", step.what, lo.addrs, err)
+		if err := a.receive(step.offered, step.serving); err != nil || !slices.Equal(local, step.want) {
+			t.Errorf("%s: the local routes are %v, %v", step.what, local, err)
 		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"berth.dev/berth/internal/elect"
 	"berth.dev/berth/internal/hold"
 	"berth.dev/berth/internal/host"
+	"berth.dev/berth/internal/pause"
 )
 
 const (
@@ -38,15 +39,18 @@ type daemon struct {
 	health   health
 	warnings []string
 	handover bool
+	// rulesDeleted signals that another program has deleted from berth vip's nftables tables.
+	rulesDeleted chan struct{}
 }
 
-// Run takes part in holding the addresses until ctx ends. It leaves them bound, for the next run.
+// Run takes part in holding the addresses until ctx ends. It leaves them with the kernel, for the next run.
 func Run(ctx context.Context, settings Settings, log *slog.Logger) error {
 	unlock, err := host.Lock(ctx, settings.StateDir, lockName)
 	if err != nil {
 		return err
 	}
 	defer unlock()
+	defer host.MarkVIPRunning()()
 	d := &daemon{Settings: settings, log: log, engine: hold.New(host.VIP, log), firewall: host.NewFirewall(host.VIP)}
 	defer d.handBack()
 	defer d.engine.Close()
@@ -59,14 +63,14 @@ func Run(ctx context.Context, settings Settings, log *slog.Logger) error {
 	}
 	name, _ := os.Hostname()
 	d.routes.speaker = bgp.NewSpeaker(bgp.Options{Role: bgp.VIP, Node: name, StateDir: settings.StateDir, Log: log, Changed: func() {}})
-	onLoopback := host.NewBinder(host.VIP)
-	defer onLoopback.Close()
-	d.routes.binder = onLoopback
+	d.routes.setLocalRoutes = setLocalRoutes
 
 	working, stop := context.WithCancel(context.WithoutCancel(ctx))
 	group, working := errgroup.WithContext(working)
 	networks, checks := make(chan host.Network, 1), make(chan readiness)
 	group.Go(func() error { return hold.Networks(working, log, networks) })
+	d.rulesDeleted = make(chan struct{}, 1)
+	group.Go(func() error { hold.WatchRules(working, host.VIP, log, d.rulesDeleted); return nil })
 	group.Go(func() error { d.routes.speaker.Run(working); return nil })
 	group.Go(func() error { d.watchServer(working, checks); return nil })
 	group.Go(func() error {
@@ -139,6 +143,10 @@ func (d *daemon) loop(ctx context.Context, stopping <-chan struct{}, networks <-
 			if changed := d.followHandover(); !d.observe(check) && !changed {
 				continue
 			}
+		case <-d.rulesDeleted:
+			d.engine.RestoreRules()
+			d.firewall.Restore()
+			pause.For(ctx, hold.RestoreGap)
 		case <-d.engine.Changed():
 		case <-upkeep.C:
 			d.firewall.Verify()
@@ -186,7 +194,7 @@ func (d *daemon) apply() error {
 // hold takes part in the election on layer 2.
 func (d *daemon) hold() (warnings []string, err error) {
 	desired := hold.Desired{Self: d.self, Fitness: d.health.fitness, Wants: map[int][]elect.Want{}, Handover: d.handover}
-	var rules host.Rules
+	rules := host.Rules{ARPSenders: d.network.ARPSenders()}
 	for _, addr := range d.Addresses {
 		link, err := d.linkFor(addr)
 		if err != nil {
@@ -194,15 +202,16 @@ func (d *daemon) hold() (warnings []string, err error) {
 			continue
 		}
 		desired.Wants[link.Index] = append(desired.Wants[link.Index], elect.Want{Addr: addr, Fitness: d.health.fitness})
-		if addr.Is4() {
-			rules.Answered = append(rules.Answered, host.Answered{Addr: addr, Link: link.Name})
+		// In a handover, the other tool may need the kernel to answer for an address that it has bound.
+		if d.network.Own[addr] == "" {
+			rules.Silenced = append(rules.Silenced, addr)
 		}
-	}
-	if err := errors.Join(d.firewall.Apply(rules)); err != nil && len(d.network.Links) > 1 {
-		warnings = append(warnings, fmt.Sprintf("other links may answer ARP for the address: %v; set net.ipv4.conf.all.arp_ignore=1", err))
 	}
 	if err := d.engine.Apply(d.network, desired); err != nil {
 		return nil, needsRights(err)
+	}
+	if err := errors.Join(d.firewall.Apply(rules)); err != nil {
+		warnings = append(warnings, fmt.Sprintf("every interface may answer ARP for the address, even after berth vip stops: %v; set net.ipv4.conf.all.arp_ignore=1", err))
 	}
 	view := d.engine.View()
 	for name, err := range view.Failures {
@@ -210,6 +219,9 @@ func (d *daemon) hold() (warnings []string, err error) {
 			return nil, needsRights(fmt.Errorf("link %s: %w", name, err))
 		}
 		warnings = append(warnings, fmt.Sprintf("link %s: %v", name, err))
+	}
+	for name, err := range view.AnsweredByAgent {
+		warnings = append(warnings, fmt.Sprintf("berth vip answers ARP and NDP on %s itself, so a restart moves the address: %v; %s", name, err, hold.KernelNeeds))
 	}
 	for _, other := range view.Foreign {
 		warnings = append(warnings, fmt.Sprintf("%s is answered for by %s, which sends no berth message: unless that is a control plane, pick a free address", other.Addr, other.MAC))
@@ -237,5 +249,5 @@ func (d *daemon) linkFor(addr netip.Addr) (host.Link, error) {
 	case !found:
 		return link, fmt.Errorf("no link of this node has a subnet that holds %s: pick an address on the control planes' subnet, or name the link with --interface", addr)
 	}
-	return link, link.Answers(addr)
+	return link, link.Carries(addr)
 }

@@ -5,6 +5,7 @@ package peers
 import (
 	"net/netip"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -38,7 +39,7 @@ func TestSteady(t *testing.T) {
 		watch := func(period time.Duration) {
 			for end := time.Now().Add(period); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
 				for name, addr := range addrs {
-					if len(boundOn(t, addr)) > 1 {
+					if len(heldOn(t, addr)) > 1 {
 						doubled[name]++
 					}
 				}
@@ -46,7 +47,7 @@ func TestSteady(t *testing.T) {
 		}
 		freezeHolders := func() {
 			for name, addr := range addrs {
-				for _, n := range boundOn(t, addr) {
+				for _, n := range heldOn(t, addr) {
 					watched[name].daemons[n].Freeze(t)
 					defer watched[name].daemons[n].Thaw()
 				}
@@ -68,9 +69,10 @@ func TestSteady(t *testing.T) {
 	})
 }
 
-func boundOn(t *testing.T, addr netip.Addr) (nodes []*lab.Node) {
+func heldOn(t *testing.T, addr netip.Addr) (nodes []*lab.Node) {
 	for _, n := range holders {
-		if strings.Contains(n.Run(t, "ip", "-4", "-oneline", "address", "show", "to", addr.String()), addr.String()) {
+		bound := strings.Contains(n.Run(t, "ip", "-4", "-oneline", "address", "show", "to", addr.String()), addr.String())
+		if bound || slices.Contains(n.Held(t), addr) {
 			nodes = append(nodes, n)
 		}
 	}

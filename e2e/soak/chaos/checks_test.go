@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -139,21 +138,20 @@ func (w *world) checkService(t *testing.T, service *corev1.Service, used int) er
 	return nil
 }
 
-// checkNothingIsLeft deletes the Services that came and went. Only the anchors' records and bindings may remain.
+// checkNothingIsLeft deletes the Services that came and went. Only the anchors' records and addresses may remain.
 func (w *world) checkNothingIsLeft(t *testing.T) {
 	for len(w.passing) > 0 {
 		w.deleteService(t, 0)
 	}
 	lab.Eventually(t, "their addresses to go", func() error {
 		var records v1alpha1.AddressList
-		bound := 0
+		held := 0
 		for _, n := range w.Nodes {
-			text := n.Run(t, "ip", "-oneline", "address")
-			bound += strings.Count(text, " 198.18.1.") + strings.Count(text, " 2001:db8::1:")
+			held += len(n.Held(t))
 		}
 		err := w.Kube.List(t.Context(), &records)
-		if err == nil && (len(records.Items) != len(w.anchors) || bound != len(w.anchors)) {
-			err = fmt.Errorf("%d records and %d bindings for %d addresses", len(records.Items), bound, len(w.anchors))
+		if err == nil && (len(records.Items) != len(w.anchors) || held != len(w.anchors)) {
+			err = fmt.Errorf("%d records and %d held for %d addresses", len(records.Items), held, len(w.anchors))
 		}
 		return errors.Join(err, w.checkCloud(nil))
 	})

@@ -21,6 +21,8 @@ say selinux "$(getenforce)"
 say cgroups "$(cat /sys/fs/cgroup/cgroup.controllers || awk '$4 == 1 { printf "%s ", $1 }' /proc/cgroups)"
 [ -d /sys/fs/cgroup/memory ] && [ ! -e /sys/fs/cgroup/cgroup.controllers ] && say has cgroup-v1
 ip -o address show scope global | awk '{ print "address", $2, $4 }'
+# berth vip's routes have the protocol 178.
+{ ip -4 route show table local proto 178; ip -6 route show table local proto 178; } | awk '{ print "vip", $2 }'
 { ip -4 route show default; ip -6 route show default; } | sed -n 's/.* dev \([^ ]*\).*/route \1/p'
 cat /proc/net/tcp /proc/net/tcp6 | awk '$4 == "0A" { sub(/.*:/, "", $2); print "listens", $2 }'
 

@@ -1,0 +1,297 @@
+//go:build e2e
+
+package failover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/internal/model"
+)
+
+// longerThanAMove is more than a node takes to find a fault, confirm it and yield.
+const longerThanAMove = 10 * time.Second
+
+func waitFault(t *testing.T, n *lab.Node, reason string) {
+	t.Helper()
+	waitReport(t, n, reason, func(r v1alpha1.Report) bool {
+		return slices.ContainsFunc(r.DeliveryFaults, func(f v1alpha1.DeliveryFault) bool { return f.Reason == reason && f.Confirmed })
+	})
+}
+
+func waitMessage(t *testing.T, web *lab.Service, status metav1.ConditionStatus, texts ...string) {
+	t.Helper()
+	lab.Eventually(t, "the condition to name the cause", func() error {
+		message := web.WaitCondition(t, status, "").Message
+		if slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(message, text) }) {
+			return errors.New(message)
+		}
+		return nil
+	})
+}
+
+// addRules adds a table to the host until the end of t.
+func addRules(t *testing.T, h *lab.Host, body string) {
+	t.Helper()
+	if err := h.SetRules("inet firewall", body); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { h.Run(t, "nft", "delete", "table", "inet", "firewall") })
+}
+
+const dropForwarding = "chain forward { type filter hook forward priority 0; policy drop; }"
+
+func setNetworkUnavailable(t *testing.T, n *lab.Node) {
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name}}
+	cluster.UpdateStatus(t, node, func() {
+		unavailable := corev1.NodeCondition{Type: corev1.NodeNetworkUnavailable, Status: corev1.ConditionTrue}
+		node.Status.Conditions = append(node.Status.Conditions, unavailable)
+	})
+	t.Cleanup(func() {
+		cluster.UpdateStatus(t, node, func() { node.Status.Conditions = node.Status.Conditions[:1] })
+	})
+}
+
+func TestAHolderThatCannotDeliverYieldsAndIsNamed(t *testing.T) {
+	podRoute := func(t *testing.T, n *lab.Node, route ...string) {
+		const pods = "198.19.4.0/24"
+		n.Run(t, append([]string{"ip", "route", "replace"}, append(route, pods)...)...)
+		t.Cleanup(func() { n.Run(t, "ip", "route", "replace", pods, "via", backend.IPv4.String()) })
+	}
+	for _, c := range []struct {
+		name, reason, says string
+		family             func(*corev1.Service)
+		stage              func(*testing.T, *lab.Node)
+	}{
+		{"forwarding off", model.FaultForwardingOff, "ip_forward", nil, func(t *testing.T, n *lab.Node) { n.Sysctl(t, "ipv4/ip_forward", "0") }},
+		{"a firewall", model.FaultFirewall, "firewall", ipv6, func(t *testing.T, n *lab.Node) { addRules(t, n.Host, dropForwarding) }},
+		{"no route", model.FaultNoRouteToPod, "no route", nil, func(t *testing.T, n *lab.Node) { podRoute(t, n, "blackhole") }},
+		{"a broken pod network", model.FaultNoReply, "pod network", nil, func(t *testing.T, n *lab.Node) {
+			cluster.Drop(t, lab.From(n.Host)+"ip daddr 198.19.4.0/24")
+		}},
+		{"NetworkUnavailable", model.FaultNetworkUnavailable, "NetworkUnavailable", nil, setNetworkUnavailable},
+		{"a flush", model.FaultNoProxyRule, "flushed", nil, func(t *testing.T, n *lab.Node) {
+			n.Proxy.Kill(t)
+			n.Run(t, "nft", "flush", "ruleset")
+		}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			web, addr := serve(t, func(s *corev1.Service) {
+				if c.family != nil {
+					c.family(s)
+				}
+			})
+			first := cluster.WaitHolder(t, addr)
+			c.stage(t, first)
+			began := time.Now()
+			waitMoved(t, addr, first)
+			t.Log("moved after", time.Since(began))
+			cluster.Client.WaitAnswer(t, addr, 80)
+			waitFault(t, first, c.reason)
+			waitMessage(t, web, metav1.ConditionTrue, first.Name, c.says)
+		})
+	}
+}
+
+func TestANodeThatCannotDeliverTakesNoNewAddress(t *testing.T) {
+	serve(t)
+	for _, n := range holders[1:] {
+		addRules(t, n.Host, dropForwarding)
+	}
+	for _, n := range holders[1:] {
+		waitFault(t, n, model.FaultFirewall)
+	}
+	var services []*lab.Service
+	for i := range 6 {
+		services = append(services, cluster.Deploy(t, fmt.Sprint("new", i), nil))
+	}
+	for _, service := range services {
+		if addr := service.WaitAddresses(t, 1)[0]; !answersOn(t, holders[0], addr) {
+			t.Errorf("%s went to a node that cannot deliver", addr)
+		}
+	}
+}
+
+func TestAFaultThatAllNodesShareMovesNothingAndIsNamed(t *testing.T) {
+	web, addr := serve(t)
+	holder := cluster.WaitHolder(t, addr)
+	heal := cluster.Drop(t, "ip daddr 198.19.4.0/24")
+	requireStays(t, addr, holder, longerThanAMove)
+	waitMessage(t, web, metav1.ConditionFalse, holder.Name, "none answers")
+	heal()
+	requireStays(t, addr, holder, longerThanAMove/2)
+	web.WaitCondition(t, metav1.ConditionTrue, "Serving")
+	requireStays(t, addr, holder, time.Second)
+}
+
+// kube-proxy accepts the packets that it masquerades, and leaves those of the policy Local to the firewall.
+func TestAFirewallUnderPolicyLocalIsNamedUnlessClientsGetThrough(t *testing.T) {
+	ready(t)
+	n := holders[0]
+	addPool(t, nil)
+	web := cluster.Deploy(t, "local", lab.Local, n)
+	addr := web.WaitAddresses(t, 1)[0]
+	cluster.Client.WaitAnswer(t, addr, 80)
+	n.Run(t, "iptables", "--policy", "FORWARD", "DROP")
+	defer n.Run(t, "iptables", "--policy", "FORWARD", "ACCEPT")
+	cluster.Client.WaitNoAnswer(t, addr, 80)
+	waitMessage(t, web, metav1.ConditionFalse, n.Name, "firewall")
+
+	rule := []string{"FORWARD", "--source", cluster.Client.IPv4.String(), "--jump", "ACCEPT"}
+	n.Run(t, append([]string{"iptables", "--append"}, rule...)...)
+	defer n.Run(t, append([]string{"iptables", "--delete"}, rule...)...)
+	cluster.Client.Probe(t, addr, 80)
+	web.WaitCondition(t, metav1.ConditionTrue, "Serving")
+}
+
+func TestAStoppedKubeProxyMovesTheAddressOnlyOnceItsRulesAreStale(t *testing.T) {
+	web, addr := serve(t)
+	first := cluster.WaitHolder(t, addr)
+	first.Proxy.Kill(t)
+	waitReport(t, first, "the problem", func(r v1alpha1.Report) bool { return len(r.Problems) == 1 && r.Problems[0].Reason == "ProxyDown" })
+	requireStays(t, addr, first, longerThanAMove+2*time.Second)
+
+	backend.AddPod(t, "default", "web")
+	waitMoved(t, addr, first)
+	waitFault(t, first, model.FaultStaleProxyRules)
+	waitMessage(t, web, metav1.ConditionTrue, first.Name, "kube-proxy is down")
+}
+
+func TestAHolderThatAloneLosesTheAPIYields(t *testing.T) {
+	_, addr := serve(t)
+	first := cluster.WaitHolder(t, addr)
+	cluster.Partition(t, []*lab.Host{first.Host}, []*lab.Host{cluster.Control})
+	began := time.Now()
+	waitMoved(t, addr, first)
+	t.Log("moved after", time.Since(began))
+	cluster.Client.WaitAnswer(t, addr, 80)
+}
+
+func TestLosingTheAPIEverywhereMovesNothing(t *testing.T) {
+	_, addr := serve(t)
+	holder := cluster.WaitHolder(t, addr)
+	heal := cluster.Control.Isolate(t)
+	requireStays(t, addr, holder, longerThanAMove)
+	heal()
+	requireStays(t, addr, holder, longerThanAMove)
+}
+
+// As k3s-killall.sh does: it removes kube-proxy's rules, and knows nothing of berth's.
+func TestAHolderThatIsTornDownWithItsLinkUpIsEvicted(t *testing.T) {
+	for name, edit := range map[string]func(*corev1.Service){"IPv4": func(*corev1.Service) {}, "IPv6": ipv6} {
+		t.Run(name, func(t *testing.T) {
+			_, addr := serve(t, edit)
+			first := cluster.WaitHolder(t, addr)
+			first.Agent.Kill(t)
+			first.Proxy.Kill(t)
+			first.Run(t, "sh", "-c", `nft list tables | grep -v berth | while read -r _ table; do nft delete table $table; done`)
+			began := time.Now()
+			// Half the address's lifetime shows that it did not merely expire.
+			lab.Within(t, lab.Patience/2, "the eviction", func() error {
+				if answersOn(t, first, addr) {
+					return errors.New("the node still answers")
+				}
+				return nil
+			})
+			waitMoved(t, addr, first)
+			t.Log("moved after", time.Since(began))
+			cluster.Client.WaitAnswer(t, addr, 80)
+		})
+	}
+}
+
+func TestAnAgentWhoseNodeIsDeletedStillFollowsTheRecords(t *testing.T) {
+	ready(t)
+	gone := cluster.AddNode(t, lab.NodeOptions{Labels: map[string]string{"first": "yes"}})
+	gone.StartAgent(t)
+	pool := &v1alpha1.Pool{ObjectMeta: metav1.ObjectMeta{Name: "one"}}
+	pool.Spec.Addresses = []string{"198.18.199.1"}
+	pool.Spec.NodeSelectors = []metav1.LabelSelector{{MatchLabels: map[string]string{"first": "yes"}}}
+	cluster.Create(t, pool)
+	web := cluster.Deploy(t, "web", nil)
+	addr := web.WaitAddresses(t, 1)[0]
+	waitOn(t, addr, gone)
+
+	cluster.Delete(t, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: gone.Name}})
+	web.Delete(t)
+	cluster.Update(t, pool, func() { pool.Spec.NodeSelectors = announcers })
+	next := cluster.Deploy(t, "next", func(s *corev1.Service) { s.Spec.Selector["app"] = "web" })
+	next.WaitAddresses(t, 1)
+	cluster.Client.WaitAnswer(t, addr, 80)
+	if holder := cluster.WaitHolder(t, addr); holder == gone {
+		t.Error("the deleted node holds the address")
+	}
+}
+
+func TestProbesReachNoApplication(t *testing.T) {
+	ready(t)
+	const port = 9000
+	pod := backend.AddPod(t, "default", "quiet")
+	var tcp net.Listener
+	var udp net.PacketConn
+	if err := pod.Do(func() (err error) {
+		if tcp, err = net.Listen("tcp", fmt.Sprint(":", port)); err == nil {
+			udp, err = net.ListenPacket("udp", fmt.Sprint(":", port))
+		}
+		return err
+	}); err != nil {
+		t.Fatal(err)
+	}
+	defer tcp.Close()
+	defer udp.Close()
+	var reached atomic.Int32
+	go func() {
+		if conn, err := tcp.Accept(); err == nil {
+			reached.Add(1)
+			_ = conn.Close()
+		}
+	}()
+	go func() {
+		if _, _, err := udp.ReadFrom(make([]byte, 1)); err == nil {
+			reached.Add(1)
+		}
+	}()
+	addRules(t, backend.Host, fmt.Sprintf(`chain forward { type filter hook forward priority 0; tcp dport %d tcp flags rst counter; }`, port))
+	addPool(t, nil)
+	var addr netip.Addr
+	for name, declared := range map[string]corev1.ServicePort{"stream": lab.TCP(80), "datagram": lab.UDP(80)} {
+		declared.TargetPort = intstr.FromInt32(port)
+		service := cluster.Deploy(t, name, func(s *corev1.Service) {
+			s.Spec.Selector["app"], s.Spec.Ports = "quiet", []corev1.ServicePort{declared}
+		})
+		if got := service.WaitAddresses(t, 1)[0]; name == "stream" {
+			addr = got
+		}
+	}
+	lab.Eventually(t, "a dozen probes to be answered and reset", func() error {
+		_, counter, _ := strings.Cut(backend.Run(t, "nft", "list", "table", "inet", "firewall"), "packets")
+		var resets int
+		if _, err := fmt.Sscan(counter, &resets); err != nil || resets < 12 {
+			return fmt.Errorf("%d were: %w", resets, err)
+		}
+		return nil
+	})
+	ready(t)
+	if reached.Load() != 0 {
+		t.Fatal("a probe reached the application")
+	}
+	conn, err := cluster.Client.Dial(context.Background(), "tcp", netip.AddrPortFrom(addr, 80).String())
+	if err != nil {
+		t.Fatalf("a client does not reach it either: %v", err)
+	}
+	_ = conn.Close()
+}

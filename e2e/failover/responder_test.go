@@ -1,0 +1,267 @@
+//go:build e2e
+
+package failover
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/internal/lab"
+)
+
+func addressesOf(t *testing.T, nodes ...*lab.Node) (text string) {
+	for _, n := range nodes {
+		text += n.Run(t, "ip", "-brief", "address")
+	}
+	return text
+}
+
+func requireAddresses(t *testing.T, before string, nodes ...*lab.Node) {
+	t.Helper()
+	if after := addressesOf(t, nodes...); after != before {
+		t.Errorf("the nodes had:\n%s\nand have:\n%s", before, after)
+	}
+}
+
+func ping(t *testing.T, from *lab.Host, addr netip.Addr, flags ...string) {
+	t.Helper()
+	out := from.Run(t, slices.Concat([]string{"ping", "-c", "1", "-w", "20"}, flags, []string{addr.String()})...)
+	if strings.Contains(out, "BAD CHECKSUM") || strings.Contains(out, "DIFFERENT ADDRESS") {
+		t.Errorf("%s pings %s:\n%s", from.Name, addr, out)
+	}
+}
+
+// serveBoth serves a Service of both families from one node.
+func serveBoth(t *testing.T, n *lab.Node, edits ...func(*corev1.Service)) (*lab.Service, []netip.Addr) {
+	t.Helper()
+	addPool(t, onlyOn(n))
+	web := cluster.Deploy(t, "web", func(s *corev1.Service) {
+		for _, edit := range append(edits, lab.DualStack) {
+			edit(s)
+		}
+	})
+	addrs := web.WaitAddresses(t, 2)
+	for _, addr := range addrs {
+		cluster.Client.WaitAnswer(t, addr, 80)
+	}
+	return web, addrs
+}
+
+func TestNoInterfaceGetsAnAddressAndTheKernelAnswers(t *testing.T) {
+	ready(t)
+	n := holders[0]
+	before := addressesOf(t, holders...)
+	_, addrs := serveBoth(t, n, func(s *corev1.Service) {
+		s.Spec.LoadBalancerSourceRanges = []string{"198.18.0.0/24", "2001:db8::/112"}
+	})
+	requireAddresses(t, before, holders...)
+	// Other programs list every table, and nft aborts on some rules that the kernel accepts.
+	lab.Eventually(t, "nft to list the rules", func() error {
+		if listed := n.Run(t, "nft", "list", "ruleset"); !strings.Contains(listed, "berth-probe") {
+			return errors.New("the probes have no table yet")
+		}
+		return nil
+	})
+	n.Run(t, "nft", "--json", "list", "ruleset")
+	n.Agent.Freeze(t)
+	for _, addr := range addrs {
+		n.WaitAnswer(t, addr, 80)
+		ping(t, n.Host, addr)
+		ping(t, cluster.Client, addr, "-s", "57")
+		ping(t, cluster.Client, addr, "-s", "4000")
+	}
+	for _, strictness := range []string{"0", "1", "2", "3", "8"} {
+		n.Sysctl(t, "ipv4/conf/all/arp_ignore", strictness)
+		cluster.Client.FlushNeighbours(t)
+		for _, addr := range addrs {
+			cluster.Client.WaitAnswer(t, addr, 80)
+		}
+	}
+}
+
+func TestDuplicateAddressDetectionIsAnswered(t *testing.T) {
+	_, addr := serve(t, ipv6)
+	printer := cluster.AddHost(t, "printer", lab.LAN)
+	printer.Sysctl(t, "ipv6/conf/eth0/accept_dad", "1")
+	printer.Run(t, "ip", "address", "add", addr.String()+"/64", "dev", "eth0")
+	lab.Eventually(t, "the printer to find the address taken", func() error {
+		if shown := printer.Run(t, "ip", "address", "show", "to", addr.String()); !strings.Contains(shown, "dadfailed") {
+			return errors.New(shown)
+		}
+		return nil
+	})
+}
+
+func TestASnoopingSwitchPassesSolicitationsWhileTheAgentIsDown(t *testing.T) {
+	bridge := func(settings ...string) {
+		cluster.Switch(t, append([]string{"ip", "link", "set", lab.LAN.Name, "type", "bridge"}, settings...)...)
+	}
+	_, addr := serve(t, ipv6)
+	holder := cluster.WaitHolder(t, addr)
+	flood := func(state string) {
+		cluster.Switch(t, "bridge", "link", "set", "dev", holder.NICs[0].SwitchPort(), "mcast_flood", state)
+	}
+	cluster.Switch(t, "sysctl", "-w", "net.ipv6.conf.lan.disable_ipv6=0") // the querier needs an address
+	t.Cleanup(func() {
+		flood("on")
+		bridge("mcast_snooping", "0", "mcast_querier", "0")
+		cluster.Switch(t, "sysctl", "-w", "net.ipv6.conf.lan.disable_ipv6=1")
+	})
+	holder.Agent.Kill(t)
+	bridge("mcast_query_response_interval", "10", "mcast_startup_query_interval", "100", "mcast_query_interval", "100")
+	bridge("mcast_snooping", "1", "mcast_querier", "1")
+	flood("off")
+	last := addr.As16()
+	group := netip.AddrFrom16([16]byte{0xff, 2, 11: 1, 12: 0xff, 13: last[13], 14: last[14], 15: last[15]})
+	lab.Eventually(t, "the switch to learn of "+group.String(), func() error {
+		if table := cluster.Switch(t, "bridge", "mdb", "show"); !strings.Contains(table, holder.NICs[0].SwitchPort()+" grp "+group.String()) {
+			return errors.New(table)
+		}
+		return nil
+	})
+	waitOn(t, addr, holder)
+}
+
+// Under IPVS and kube-router every node has the address on a dummy interface. The guest runs real IPVS.
+func TestOneNodeAnswersThoughAProxyBindsTheAddressOnAll(t *testing.T) {
+	for device, mode := range map[string]string{"kube-ipvs0": "ipvs", "kube-dummy-if": "kube-router"} {
+		t.Run(mode, func(t *testing.T) {
+			_, addr := serve(t)
+			first := cluster.WaitHolder(t, addr)
+			for _, n := range cluster.Nodes {
+				n.Run(t, "ip", "link", "add", device, "type", "bridge")
+				t.Cleanup(func() { n.Run(t, "ip", "link", "delete", device) })
+				n.Run(t, "ip", "address", "add", addr.String()+"/32", "dev", device)
+				waitReport(t, n, "the mode", func(r v1alpha1.Report) bool { return r.Proxy.Mode == mode })
+			}
+			requireStays(t, addr, first, time.Second)
+			waitOn(t, addr, first)
+			first.Listen(t, 22)
+			if answer, err := cluster.Client.Fetch(addr, 22); err == nil {
+				t.Errorf("the address reached %s", answer)
+			}
+			first.Isolate(t)
+			waitMoved(t, addr, first)
+		})
+	}
+}
+
+func TestTheAgentAnswersWhereTheKernelCannot(t *testing.T) {
+	ready(t)
+	n := holders[0]
+	// A table with an owner refuses every other writer, as a kernel without the hook does.
+	owner := n.Command("nft", "--interactive")
+	input, err := owner.StdinPipe()
+	if err := errors.Join(err, owner.Start()); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _, _ = input.Close(), owner.Wait() }()
+	lab.Eventually(t, "the table to be taken", func() error {
+		_, err := io.WriteString(input, "add table netdev berth-if-eth0 { flags owner; }\n")
+		if shown := n.Try(t, "nft", "list", "table", "netdev", "berth-if-eth0").Stdout; !strings.Contains(shown, "flags owner") {
+			return errors.Join(err, fmt.Errorf("it is %q", shown))
+		}
+		return nil
+	})
+	web, addrs := serveBoth(t, n)
+	for _, addr := range addrs {
+		waitOn(t, addr, n)
+		ping(t, cluster.Client, addr, "-s", "57")
+	}
+	if message := web.WaitCondition(t, metav1.ConditionTrue, "NodeProblem").Message; !strings.Contains(message, "AgentAnswers") {
+		t.Errorf("the condition says: %s", message)
+	}
+}
+
+func TestANewMACIsAnnouncedForEveryAddress(t *testing.T) {
+	ready(t)
+	n := holders[0]
+	_, addrs := serveBoth(t, n)
+	const mac = "02:00:00:00:0c:01"
+	n.Run(t, "ip", "link", "set", "eth0", "address", mac)
+	defer n.Run(t, "ip", "link", "set", "eth0", "address", n.NICs[0].MAC.String())
+	for _, addr := range addrs {
+		lab.Eventually(t, "the new MAC", func() error {
+			entry, macs := cluster.Client.Run(t, "ip", "neighbour", "show", addr.String()), cluster.Client.AnsweringMACs(t, addr)
+			if !strings.Contains(entry, mac) || fmt.Sprint(macs) != "["+mac+"]" {
+				return fmt.Errorf("the client has %q, and %v answer", entry, macs)
+			}
+			return nil
+		})
+	}
+}
+
+func TestFailoverBehindASwitchThatAnswersForTheDead(t *testing.T) {
+	for name, edit := range map[string]func(*corev1.Service){"IPv4": func(*corev1.Service) {}, "IPv6": ipv6} {
+		t.Run(name, func(t *testing.T) {
+			_, addr := serve(t, edit)
+			first := cluster.WaitHolder(t, addr)
+			nic := first.NICs[0]
+			cluster.Switch(t, "sysctl", "-w", "net.ipv6.conf.lan.disable_ipv6=0")
+			cluster.Switch(t, "bridge", "link", "set", "dev", nic.SwitchPort(), "neigh_suppress", "on")
+			cluster.Switch(t, "ip", "neighbour", "replace", addr.String(), "lladdr", nic.MAC.String(), "dev", "lan", "extern_learn", "nud", "noarp")
+			t.Cleanup(func() {
+				cluster.Switch(t, "sysctl", "-w", "net.ipv6.conf.lan.disable_ipv6=1")
+				cluster.Switch(t, "bridge", "link", "set", "dev", nic.SwitchPort(), "neigh_suppress", "off")
+				cluster.Switch(t, "ip", "neighbour", "flush", "dev", "lan", "nud", "all")
+			})
+			first.Isolate(t)
+			if names := cluster.Client.WhoAnswers(t, addr); !slices.Contains(names, first.Name) {
+				t.Fatalf("%v answer, so the fault is not staged", names)
+			}
+			lab.Within(t, lab.Patience/3, "another node to take the address", func() error {
+				if !slices.ContainsFunc(others(first), func(n *lab.Node) bool { return answersOn(t, n, addr) }) {
+					return errors.New("none has")
+				}
+				return nil
+			})
+		})
+	}
+}
+
+func TestFlushingTheRulesOrDeletingAServiceExposesNothing(t *testing.T) {
+	web, addr := serve(t)
+	holder := cluster.WaitHolder(t, addr)
+	holder.Listen(t, 22)
+	cluster.Client.WaitAnswer(t, holder.IPv4, 22)
+	closed := func() error {
+		if answer, err := cluster.Client.Fetch(addr, 22); err == nil {
+			return fmt.Errorf("the address reached %s", answer)
+		}
+		return nil
+	}
+	holder.Agent.Freeze(t)
+	holder.Run(t, "nft", "delete", "table", "inet", "berth")
+	if err := closed(); err != nil {
+		t.Fatal(err)
+	}
+	// The agent is told of the deletion. Without that it would find out at its next check, and not log it.
+	holder.Agent.Thaw()
+	waitLog(t, holder.Agent, "another program deleted berth's nftables rules")
+	holder.Run(t, "nft", "list", "table", "inet", "berth")
+	web.Delete(t)
+	lab.Throughout(t, time.Second, "the host's port to stay closed", closed)
+}
+
+func TestANodeThatDoesNotHoldTheAddressEnforcesItsSourceRanges(t *testing.T) {
+	web, addr := serve(t)
+	standby := others(cluster.WaitHolder(t, addr))[0]
+	outsider := cluster.AddHost(t, "outsider", lab.LAN)
+	outsider.Run(t, "ip", "route", "add", addr.String(), "via", standby.IPv4.String())
+	outsider.WaitAnswer(t, addr, 80)
+	web.Edit(t, func(s *corev1.Service) {
+		s.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey] = cluster.Client.IPv4.String() + "/32"
+	})
+	outsider.WaitNoAnswer(t, addr, 80)
+	cluster.Client.WaitAnswer(t, addr, 80)
+}

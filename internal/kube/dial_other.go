@@ -1,0 +1,7 @@
+//go:build !linux
+
+package kube
+
+import "syscall"
+
+func limitRetransmission(_, _ string, _ syscall.RawConn) error { return nil }
