@@ -112,14 +112,24 @@ func TestTheAPIAddress(t *testing.T) {
 	t.Run("a Service shares it on another port", func(t *testing.T) {
 		addPool(t, func(spec *v1alpha1.PoolSpec) { spec.Addresses = append(spec.Addresses, apiAddress.String()) })
 		waitReport(t, n1, "the API address", func(r v1alpha1.Report) bool { return len(r.APIAddresses) == 2 })
-		web, addr := deploy(t, func(s *corev1.Service) {
+		web := cluster.Deploy(t, "web", func(s *corev1.Service) {
 			s.Annotations = map[string]string{model.AnnotationAddresses: apiAddress.String()}
 		})
+		addr := web.WaitAddresses(t, 1)[0]
 		if addr != apiAddress {
 			t.Fatalf("it got %s", addr)
 		}
 		web.WaitCondition(t, metav1.ConditionTrue, "")
+		cluster.Client.WaitAnswer(t, apiAddress, 80)
+		n2.WaitAnswer(t, apiAddress, 80)
 		waitAPI(t, apiAddress)
+
+		// Nothing objects to the edit, and it takes nothing.
+		cluster.Controller.Freeze(t)
+		web.Edit(t, func(s *corev1.Service) { s.Spec.Ports = append(s.Spec.Ports, lab.TCP(6443)) })
+		cluster.Client.WaitAnswer(t, n1.IPv4, uint16(web.Get(t).Spec.Ports[1].NodePort))
+		waitAPI(t, apiAddress)
+		cluster.Controller.Thaw()
 		web.Delete(t)
 		requireStays(t, apiAddress, n1, time.Second)
 	})

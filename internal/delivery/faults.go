@@ -23,7 +23,7 @@ func (t *Tracker) settle(f flight, trace Trace, answered []netip.AddrPort) bool 
 	} else if mayAdmitClients(reason) && t.clientsGetThrough(target, answered) {
 		target.admitsOnlyClients, reason = true, ""
 	}
-	if !t.node.ProxyDown {
+	if !t.node.ProxyDown || reason == "" && !target.everPassed {
 		target.synced = target.Endpoints
 	} else if reason == "" && target.synced != target.Endpoints {
 		target.class.pass(f.sentAt)
@@ -67,8 +67,8 @@ func (t *Tracker) clientsGetThrough(target *target, answered []netip.AddrPort) b
 }
 
 func (t *Tracker) pass(target *target, sentAt Time) {
-	if target.failing() {
-		target.recoveredAt = t.now
+	if target.class.lasted(t.now, classSuspectAfter) {
+		t.startAfresh(target.class)
 	}
 	target.pass(sentAt)
 	target.everPassed = true
@@ -79,6 +79,16 @@ func (t *Tracker) pass(target *target, sentAt Time) {
 		target.due, t.attended[target] = target.changedAt+syncDelay, true
 	}
 	target.class.pass(sentAt)
+}
+
+// startAfresh probes again those Targets of a class that failed along with it. Other nodes do the same within a round.
+func (t *Tracker) startAfresh(c *class) {
+	for _, target := range c.order {
+		if target.misses > 0 {
+			target.pass(t.now - Tick)
+			target.due, target.shownUntil = t.now, t.now+holdDown
+		}
+	}
 }
 
 // judgeTargets brings each Target's fault up to date.
@@ -112,10 +122,11 @@ func (t *Tracker) judgeTarget(target *target, retryEvery time.Duration) {
 	case class.lasted(t.now, classSuspectAfter) && (target.everPassed || target.failing()):
 		// Nothing of its class works, so there is no need to wait for its own turn.
 		confirmed := class.lasted(t.now, confirmAfter) || target.failing() && target.fault.Confirmed
-		target.fault, target.recoveredAt = Fault{Reason: class.reason, Confirmed: confirmed}, t.now
+		target.fault, target.shownUntil = Fault{Reason: class.reason, Confirmed: confirmed}, t.now+holdDown
 	case target.failing():
 		target.fault = Fault{Reason: target.reason, Confirmed: target.lasted(t.now, t.confirmationTime(target))}
-	case t.now-target.recoveredAt < holdDown+retryEvery-roundEvery:
+		target.shownUntil = max(target.shownUntil, t.now+holdDown+retryEvery)
+	case t.now < target.shownUntil:
 		target.fault.Confirmed = false
 	default:
 		target.fault = Fault{}

@@ -73,8 +73,8 @@ type target struct {
 	streak
 	class *class
 	fault Fault
-	// recoveredAt is when the fault ended, while it is still shown.
-	recoveredAt Time
+	// shownUntil is how long a fault that has ended is still shown, unconfirmed.
+	shownUntil Time
 	// due is when to probe outside the rounds, or zero.
 	due                Time
 	addedAt, changedAt Time

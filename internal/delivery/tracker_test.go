@@ -137,12 +137,15 @@ func TestABrokenNodeIsConfirmedSoonAtAnySizeAndIdleLoadIsLevel(t *testing.T) {
 // An address moves if its holder's fault is confirmed while another node has none.
 func TestASharedFaultIsNeverConfirmedOnOneNodeWhileAnotherShowsNone(t *testing.T) {
 	for _, size := range []int{1, 5, 8, 9, 40, 200} {
-		for seed := range uint64(24) {
+		for seed := range uint64(12) {
 			targets := someTargets(size)
 			nodes := []*simNode{newNode(seed, targets), newNode(seed*7+3, targets), newNode(seed*5+101, targets)}
 			bad := only(targets[0], unanswered)
-			if seed%3 == 0 {
+			switch seed % 3 {
+			case 0:
 				bad = always(dropped)
+			case 1:
+				bad = func(probe Probe) Trace { return []Trace{unanswered, answered}[probe.To.Addr().As4()[3]%2] }
 			}
 			seen := false
 			for now := Tick; now < 150*time.Second; now += Tick {
