@@ -67,7 +67,7 @@ func (t *Tracker) clientsGetThrough(target *target, answered []netip.AddrPort) b
 }
 
 func (t *Tracker) pass(target *target, sentAt Time) {
-	if target.class.lasted(t.now, classSuspectAfter) {
+	if target.class.confirmed(t.now) {
 		t.startAfresh(target.class)
 	}
 	target.pass(sentAt)
@@ -86,7 +86,7 @@ func (t *Tracker) startAfresh(c *class) {
 	for _, target := range c.order {
 		if target.misses > 0 {
 			target.pass(t.now - Tick)
-			target.due, target.shownUntil = t.now, t.now+holdDown
+			target.due = t.now
 		}
 	}
 }
@@ -94,7 +94,7 @@ func (t *Tracker) startAfresh(c *class) {
 // judgeTargets brings each Target's fault up to date.
 func (t *Tracker) judgeTargets() {
 	for _, c := range t.classes {
-		if c.lasted(t.now, classSuspectAfter) {
+		if c.suspected() {
 			for _, target := range c.order {
 				t.attended[target] = true
 			}
@@ -119,10 +119,11 @@ func (t *Tracker) judgeTargets() {
 func (t *Tracker) judgeTarget(target *target, retryEvery time.Duration) {
 	class := target.class
 	switch {
-	case class.lasted(t.now, classSuspectAfter) && (target.everPassed || target.failing()):
+	case class.suspected() && (target.everPassed || target.failing()):
 		// Nothing of its class works, so there is no need to wait for its own turn.
-		confirmed := class.lasted(t.now, confirmAfter) || target.failing() && target.fault.Confirmed
-		target.fault, target.shownUntil = Fault{Reason: class.reason, Confirmed: confirmed}, t.now+holdDown
+		confirmed := class.confirmed(t.now) || target.failing() && target.fault.Confirmed
+		target.fault = Fault{Reason: class.reason, Confirmed: confirmed}
+		target.shownUntil = max(target.shownUntil, t.now+holdDown)
 	case target.failing():
 		target.fault = Fault{Reason: target.reason, Confirmed: target.lasted(t.now, t.confirmationTime(target))}
 		target.shownUntil = max(target.shownUntil, t.now+holdDown+retryEvery)

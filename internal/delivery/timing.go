@@ -18,8 +18,8 @@ const (
 	replyTimeout = time.Second
 	// minMisses in a row make a fault. Fewer happen by chance while a dead node's pods are still endpoints.
 	minMisses = 6
-	// classSuspectAfter leaves time for further rounds, of which any delivered probe clears the class.
-	classSuspectAfter = replyTimeout + 3*Tick
+	// minExtraRounds must deliver nothing before a whole class is suspected.
+	minExtraRounds = 3
 	// confirmAfter outlasts a round and minMisses, in which another node sees a fault that it shares.
 	confirmAfter = 4500 * time.Millisecond
 	// holdDown is how long a node that recovers leaves the others to recover too.

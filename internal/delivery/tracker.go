@@ -35,10 +35,21 @@ type class struct {
 	// order is random, so that the Targets of one tenant do not fill a round. next is a place in it.
 	order []*target
 	next  int
+	// extraRounds counts those since a probe was last delivered.
+	extraRounds int
+}
+
+func (c *class) pass(sentAt Time) {
+	c.streak.pass(sentAt)
+	c.extraRounds = 0
 }
 
 // inDoubt is true while it is not known whether a fault strikes some of the Targets or all.
-func (c *class) inDoubt(now Time) bool { return c.misses > 1 && !c.lasted(now, confirmAfter) }
+func (c *class) inDoubt(now Time) bool { return c.misses > 1 && !c.confirmed(now) }
+
+func (c *class) suspected() bool { return c.failing() && c.extraRounds >= minExtraRounds }
+
+func (c *class) confirmed(now Time) bool { return c.suspected() && c.lasted(now, confirmAfter) }
 
 // streak is a run of probes of which none was delivered.
 type streak struct {
@@ -230,7 +241,9 @@ func (t *Tracker) chooseProbes() (probes []Probe) {
 	}
 	for _, name := range classes {
 		c := t.classes[name]
-		if !roundDue && !c.inDoubt(t.now) {
+		if c.inDoubt(t.now) {
+			c.extraRounds++
+		} else if !roundDue {
 			continue
 		}
 		for range min(roundSize, len(c.order)) {
@@ -294,7 +307,7 @@ func (t *Tracker) Verdict() Verdict {
 		}
 	}
 	for name, c := range t.classes {
-		if c.lasted(t.now, classSuspectAfter) {
+		if c.suspected() {
 			verdict.Classes[name] = c.reason
 		}
 	}
