@@ -3,6 +3,7 @@
 package services
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -51,7 +52,7 @@ func waitProxyPort(t *testing.T, svc *lab.Service, port int32) {
 	for _, node := range cluster.Nodes {
 		lab.Eventually(t, fmt.Sprintf("the rule for port %d on %s", port, node.Name), func() error {
 			if !rule.MatchString(proxyRules(t, node)) {
-				return fmt.Errorf("kube-proxy has none")
+				return errors.New("kube-proxy has none")
 			}
 			return nil
 		})
@@ -93,7 +94,7 @@ func TestNoEditTakesAHostsPortWhileTheControllerIsDown(t *testing.T) {
 
 func TestARefusedPortInterruptsNeitherTheHostNorTheService(t *testing.T) {
 	n1.Listen(t, 22)
-	web := cluster.Deploy(t, "web", nil, n2)
+	web := cluster.Deploy(t, "web", ports(lab.TCP(80)), n2)
 	has(t, web, n1.IPv4, n2.IPv4)
 	reaches(t, web, n1.IPv4, 80)
 	ssh, service := cluster.Client.Probe(t, n1.IPv4, 22), cluster.Client.Probe(t, n1.IPv4, 80)
@@ -129,7 +130,7 @@ func TestKubeProxyIsNotToldOfNodeAddresses(t *testing.T) {
 }
 
 func TestAChangeOfIPModeDropsNothing(t *testing.T) {
-	web := cluster.Deploy(t, "web", nil, n2)
+	web := cluster.Deploy(t, "web", ports(lab.TCP(80)), n2)
 	has(t, web, n1.IPv4, n2.IPv4)
 	reaches(t, web, n1.IPv4, 80)
 	probe := cluster.Client.Probe(t, n1.IPv4, 80)
@@ -137,14 +138,13 @@ func TestAChangeOfIPModeDropsNothing(t *testing.T) {
 	// Port 80 keeps its node port, and the new port gets none.
 	web.Edit(t, func(s *corev1.Service) {
 		s.Spec.AllocateLoadBalancerNodePorts = new(false)
-		s.Spec.Ports[0].Name = "first"
 		s.Spec.Ports = append(s.Spec.Ports, lab.TCP(81))
 	})
 	hasIPMode(t, web, corev1.LoadBalancerIPModeVIP)
 	record := nodeService("web")
 	cluster.WaitFor(t, record, func() error {
 		if record.Spec.Forward {
-			return fmt.Errorf("the agents are still to forward")
+			return errors.New("the agents are still to forward")
 		}
 		return nil
 	})
