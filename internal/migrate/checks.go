@@ -176,7 +176,8 @@ func (m *Migration) endHandover(ctx context.Context) error {
 	return m.setHandover(ctx, false)
 }
 
-// unbind removes what a kube-vip that was killed, or told to keep its addresses, has left. berth's own binding has a peer.
+// unbind removes what a kube-vip that was killed, or told to keep its addresses, has left.
+
 // One with a subnet may be the host's own, so it is left to the operator.
 func (m *Migration) unbind(ctx context.Context, node string, addr netip.Addr) error {
 	script := fmt.Sprintf(`ip -o address show to %s | while read -r _ link _ address _; do

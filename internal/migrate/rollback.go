@@ -248,11 +248,11 @@ func (m *Migration) checkLeaders(ctx context.Context) error {
 	return nil
 }
 
-// checkAPIBound looks for kube-vip's own binding. An IPv6 address has only one, which berth vip has marked as its own.
+// checkAPIBound looks for kube-vip's own binding.
 func (m *Migration) checkAPIBound(ctx context.Context) error {
 	w, err := m.readWire(ctx)
 	for _, addr := range m.Plan.apiAddresses() {
-		if err == nil && addr.Is4() && w.holders[addr] != "" && len(w.bound[addr]) == 0 {
+		if err == nil && w.holders[addr] != "" && len(w.bound[addr]) == 0 {
 			return pendingf("kube-vip to bind %s", addr)
 		}
 	}

@@ -6,6 +6,7 @@ package outage
 import (
 	"flag"
 	"fmt"
+	"net/netip"
 	"slices"
 	"testing"
 	"time"
@@ -74,4 +75,38 @@ func TestALongAPIOutageAndAnAgentThatNeverReturns(t *testing.T) {
 	web.WaitCondition(t, metav1.ConditionTrue, "")
 	cluster.Deploy(t, "node", func(s *corev1.Service) { s.Annotations = map[string]string{model.AnnotationMethod: "node"} }, backend).
 		WaitCondition(t, metav1.ConditionTrue, "")
+}
+
+func TestTheAPIAddressEndsIfBerthVIPNeverReturns(t *testing.T) {
+	cluster := lab.Start(t, lab.Options{Nodes: 2})
+	cluster.StartBerth(t)
+	addrs := []netip.Addr{netip.MustParseAddr("198.18.200.1"), netip.MustParseAddr("2001:db8::200:1")}
+	start := func(n *lab.Node) *lab.Process {
+		n.Listen(t, 8443)
+		return n.Start(t, "vip", lab.Berth, "vip", "--address", addrs[0].String(), "--address", addrs[1].String(), "--state-dir", n.StateDir)
+	}
+	first, second := cluster.Nodes[0], cluster.Nodes[1]
+	reaches := func(want *lab.Node) func() error {
+		return func() error {
+			for _, addr := range addrs {
+				for _, client := range []*lab.Host{cluster.Client, first.Host} {
+					if answer, err := client.Fetch(addr, 8443); answer.Node != want.Name {
+						return fmt.Errorf("%s gets %q from %s: %w", client.Name, answer.Node, addr, err)
+					}
+				}
+			}
+			return nil
+		}
+	}
+	vip := start(first)
+	lab.Eventually(t, "the first node to serve", reaches(first))
+	start(second)
+	vip.Kill(t)
+	lab.Throughout(t, host.Lifetime-host.RenewEvery-2*time.Second, "the kernel to answer alone", reaches(first))
+	lab.Eventually(t, "all clients, those of the first node too, to reach the second", reaches(second))
+	for _, addr := range addrs {
+		if holder := cluster.WaitHolder(t, addr); holder != second {
+			t.Errorf("%s answers for %s", holder.Name, addr)
+		}
+	}
 }
