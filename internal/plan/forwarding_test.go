@@ -208,6 +208,26 @@ func TestAgentsForwardUntilKubeProxyHasTakenOver(t *testing.T) {
 	}
 }
 
+func TestATakenOverAddressWaitsForItsAgentToStart(t *testing.T) {
+	s := newScene()
+	s.Reports = s.Reports[:1]
+	s.settle()
+	created := time.Unix(1e9, 0)
+	s.NodeServices[0].Created = created
+	s.web().Ingress = []model.Ingress{{Addr: ip("198.18.0.11")}, {Addr: ip("198.18.0.12")}}
+	first := s.cluster().Decide(web, created.Add(time.Second))
+	if !slices.Contains(first.Ingress, s.web().Ingress[1]) || first.Recheck == 0 {
+		t.Fatalf("at first the status is %v, until %s", first.Ingress, first.Recheck)
+	}
+	if got := s.cluster().Decide(web, created.Add(time.Second+first.Recheck)).Ingress; len(got) != 1 {
+		t.Errorf("with no agent on n2 the status stays %v", got)
+	}
+	s.web().Ports = tcp(80, 22)
+	if got := s.cluster().Decide(web, created).Ingress; slices.ContainsFunc(got, isVIP) {
+		t.Errorf("beside a refused port the status is %#v", got)
+	}
+}
+
 func TestSharingTheAPIAddress(t *testing.T) {
 	const works, refused = "[198.18.1.1] true Serving", "[] false Unsupported"
 	shares := func(change func(*scene)) func(*scene) {

@@ -9,8 +9,12 @@ import (
 	"berth.dev/berth/internal/model"
 )
 
-// proxySyncTime is how long the nodes' proxies are given to act on a changed status.
-const proxySyncTime = 5 * time.Second
+const (
+	// proxySyncTime is how long the nodes' proxies are given to act on a changed status.
+	proxySyncTime = 5 * time.Second
+	// agentStartTime is how long after the first agent the others may take to report, as berth is installed.
+	agentStartTime = time.Minute
+)
 
 func (d *decider) serveNodes() offer {
 	for _, port := range d.svc.Ports {
@@ -51,11 +55,38 @@ func (d *decider) serveNodes() offer {
 		return offer{ingress: ingress, findings: []*finding{waiting}}
 	}
 	result := d.publishNodes(plan, next.Ports)
+	if len(plan.refusedPorts) == 0 && len(d.net.ipvs) == 0 {
+		result.ingress = append(result.ingress, d.awaitingAgents(next, result.ingress)...)
+	}
 	// A NodeService in view is no proof that the Service's Addresses are.
 	d.out.ConfirmNoRecord = result.secured && d.req.Method != model.MethodNode && len(d.req.Addresses) == 0 &&
 		!slices.ContainsFunc(addrsOf(d.svc.Ingress), d.isNodeAddress) &&
 		!slices.ContainsFunc(d.Records(d.svc.Key), d.published)
 	return result
+}
+
+// awaitingAgents lists the addresses that berth has just taken over from another controller, on nodes whose
+// agents are still starting. kube-proxy serves them meanwhile, and withdrawing them would drop connections.
+func (d *decider) awaitingAgents(record *model.NodeService, published []model.Ingress) (kept []model.Ingress) {
+	left := record.Created.Add(agentStartTime).Sub(d.now)
+	if record.Created.IsZero() || left <= 0 {
+		return nil
+	}
+	for _, n := range d.net.nodes {
+		if !n.Ready || (n.report != nil && n.report.Forwarding) {
+			continue
+		}
+		for _, addr := range slices.Concat(n.External, n.Internal) {
+			entry := model.Ingress{Addr: addr}
+			if slices.Contains(d.svc.Ingress, entry) && !d.shows(addr, published) && !d.shows(addr, kept) {
+				kept = append(kept, entry)
+			}
+		}
+	}
+	if len(kept) > 0 && (d.out.Recheck == 0 || left < d.out.Recheck) {
+		d.out.Recheck = min(left, agentStartTime)
+	}
+	return kept
 }
 
 // awaitsProxySync reports whether the nodes' proxies may still lack rules for a Service that is leaving
