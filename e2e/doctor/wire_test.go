@@ -58,6 +58,16 @@ func wireCases(web *lab.Service) []testCase {
 			w.finds("no-answer").says("refuses connections")
 			web.Edit(w, func(s *corev1.Service) { s.Spec.Ports[0].TargetPort = lab.TCP(80).TargetPort })
 		}},
+		{"not-delivered", func(w *world) {
+			// The subtest's end turns forwarding on again.
+			w.Run("forwarding is off", func(t *testing.T) {
+				w := &world{T: t, cluster: w.cluster}
+				w.cluster.Nodes[1].Sysctl(w, "ipv4/ip_forward", "0")
+				w.finds("not-delivered").says("through n2 (ForwardingOff)", "net.ipv4.ip_forward=1", "1 warning")
+				w.cluster.Nodes[0].Sysctl(w, "ipv4/ip_forward", "0")
+				w.finds("not-delivered").says("(ForwardingOff)", "1 problem")
+			})
+		}},
 		{"source-range-excludes-caller", func(w *world) {
 			web.Edit(w, func(s *corev1.Service) { s.Spec.LoadBalancerSourceRanges = []string{"203.0.113.0/24"} })
 			w.finds("source-range-excludes-caller").says("dials from " + w.cluster.Client.IPv4.String()).fix()
