@@ -17,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/api/v1alpha1"
 	"berth.dev/berth/internal/lab"
@@ -239,6 +240,9 @@ func TestAnAgentWhoseNodeIsDeletedStillFollowsTheRecords(t *testing.T) {
 
 func TestProbesReachNoApplication(t *testing.T) {
 	ready(t)
+	for _, n := range holders {
+		n.Sysctl(t, "ipv4/conf/all/rp_filter", "1")
+	}
 	const port = 9000
 	pod := backend.AddPod(t, "default", "quiet")
 	var tcp net.Listener
@@ -285,7 +289,15 @@ func TestProbesReachNoApplication(t *testing.T) {
 		}
 		return nil
 	})
-	ready(t)
+
+	lab.Throughout(t, longerThanAMove/2, "no fault", func() error {
+		report := &v1alpha1.NodeReport{}
+		err := cluster.Kube.Get(t.Context(), client.ObjectKey{Name: holders[0].Name}, report)
+		if len(report.Report.DeliveryFaults) > 0 {
+			return fmt.Errorf("%+v", report.Report.DeliveryFaults)
+		}
+		return err
+	})
 	if reached.Load() != 0 {
 		t.Fatal("a probe reached the application")
 	}

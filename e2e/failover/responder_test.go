@@ -136,7 +136,7 @@ func TestASnoopingSwitchPassesSolicitationsWhileTheAgentIsDown(t *testing.T) {
 func TestOneNodeAnswersThoughAProxyBindsTheAddressOnAll(t *testing.T) {
 	for device, mode := range map[string]string{"kube-ipvs0": "ipvs", "kube-dummy-if": "kube-router"} {
 		t.Run(mode, func(t *testing.T) {
-			_, addr := serve(t)
+			web, addr := serve(t)
 			first := cluster.WaitHolder(t, addr)
 			for _, n := range cluster.Nodes {
 				n.Run(t, "ip", "link", "add", device, "type", "bridge")
@@ -150,8 +150,22 @@ func TestOneNodeAnswersThoughAProxyBindsTheAddressOnAll(t *testing.T) {
 			if answer, err := cluster.Client.Fetch(addr, 22); err == nil {
 				t.Errorf("the address reached %s", answer)
 			}
-			first.Isolate(t)
-			waitMoved(t, addr, first)
+			heal := first.Isolate(t)
+			second := waitMoved(t, addr, first)
+			heal()
+
+			// The proxy has yet to unbind the address of a Service that is gone.
+			second.Listen(t, 22)
+			web.Delete(t)
+			lab.Eventually(t, "no node to answer", func() error {
+				if names := cluster.Client.WhoAnswers(t, addr); len(names) > 0 {
+					return fmt.Errorf("%v answer", names)
+				}
+				return nil
+			})
+			if answer, err := cluster.Client.Fetch(addr, 22); err == nil {
+				t.Errorf("the address reached %s", answer)
+			}
 		})
 	}
 }

@@ -58,6 +58,7 @@ type agent struct {
 	seen    observations
 	// settled has the facts of the last decision, if that came from the API and was carried out whole.
 	settled *facts
+	former  formerAddresses
 	retired bool
 	// busy is true if there was work since the last upkeep, and so memory to give back.
 	busy bool
@@ -291,7 +292,7 @@ func (a *agent) upkeep() bool {
 		a.busy = false
 		debug.FreeOSMemory()
 	}
-	return !a.firewall.Verify() || a.seen.failures.any() || len(a.seen.view.Failures) > 0
+	return !a.firewall.Verify() || a.seen.failures.any() || len(a.seen.view.Failures) > 0 || len(a.former.goneAt) > 0
 }
 
 // reconcile makes the node match the cluster.
@@ -322,6 +323,7 @@ func (a *agent) reconcile(ctx context.Context) {
 		nodeName: a.NodeName, cluster: a.cluster, network: a.seen.network,
 		apiAddresses: a.apiAddresses(), proxy: *proxy, listeners: ports.ports, delivery: probed.Verdict,
 	}
+	f.formerAddresses = a.former.update(f, time.Now())
 	d := decide(f)
 	var failed failures
 	// The engine takes over the bindings of an earlier release before the filter silences them.

@@ -28,6 +28,8 @@ type facts struct {
 	proxy        proxyState
 	listeners    []v1alpha1.HostPort
 	delivery     delivery.Verdict
+	// formerAddresses have no record any more, but a proxy may still have them bound.
+	formerAddresses []netip.Addr
 	// unguarded is true if the node's packet filter cannot be written.
 	unguarded bool
 }
@@ -37,7 +39,7 @@ func (f facts) mode() model.ProxyMode {
 	switch {
 	case f.network.Proxy != "":
 		return f.network.Proxy
-	case f.network.Cilium && f.proxy.Mode == ""  && f.proxy.Forwarding:
+	case f.network.Cilium && f.proxy.Mode == "" && f.proxy.Forwarding:
 		// Cilium serves the cluster IPs, and there is no sign of kube-proxy.
 		return model.ProxyCilium
 	default:
@@ -49,7 +51,7 @@ func (f facts) mode() model.ProxyMode {
 func (f facts) only(addresses []*v1alpha1.AddressSpec) facts {
 	narrowed := *f.cluster
 	narrowed.Addresses, narrowed.NodeServices = addresses, nil
-	f.cluster = &narrowed
+	f.cluster, f.formerAddresses = &narrowed, nil
 	return f
 }
 
@@ -83,6 +85,10 @@ func decide(f facts) decision {
 	}
 	for _, spec := range f.cluster.Addresses {
 		d.addAddress(f, spec)
+	}
+	for _, addr := range f.formerAddresses {
+		d.rules.Guarded = append(d.rules.Guarded, host.Guarded{Addr: addr})
+		d.rules.Silenced = append(d.rules.Silenced, addr)
 	}
 	for _, service := range f.cluster.NodeServices {
 		d.addNodeService(f, service)

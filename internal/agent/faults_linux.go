@@ -23,7 +23,7 @@ func faultMessage(reason string, family model.Family) string {
 	case model.FaultForwardingOff:
 		return string(family) + " forwarding is off. Run: sysctl -w " + sysctl + "=1, and find what turned it off."
 	case model.FaultFirewall:
-		return "A firewall or a NetworkPolicy drops the packets in the node's forward chain. Allow forwarding to the pod network: " +
+		return "A firewall or a NetworkPolicy drops the packets on their way through the node. Allow forwarding to the pod network: " +
 			"with ufw, run: ufw route allow to POD_CIDR; otherwise look at the FORWARD policy in nft list ruleset or iptables -S." + onlyClients
 	case model.FaultNoRouteToPod:
 		return "The node has no route to the Service's pods. Check the pod network (the CNI) there."

@@ -10,7 +10,7 @@ import (
 	"berth.dev/berth/internal/model"
 )
 
-// The addresses that probes come from. No network routes them, and none leaves the node unmasqueraded.
+// The addresses that probes come from. No network routes them, and kube-proxy masquerades those that leave the node.
 // There are several so that session affinity does not tie all probes to one pod.
 var (
 	Sources4 = netip.MustParsePrefix("169.254.77.128/28")
@@ -89,6 +89,8 @@ func judge(probe Probe, trace Trace, node Node) string {
 	switch {
 	case translated(trace.Local): // to a pod on the host's network
 		return ""
+	case !trace.AfterNAT.IsValid(): // dropped on arrival, as by a filter of source addresses
+		return model.FaultFirewall
 	case !translated(trace.AfterNAT) && !translated(trace.Sent): // IPVS translates after prerouting
 		return model.FaultNoProxyRule
 	case node.forwardingOff(probe.To.Addr().Is6()):

@@ -13,10 +13,9 @@ var pod = netip.MustParseAddrPort("198.19.1.2:8080")
 
 // The ways that a probe can go.
 var (
-	answered     = Trace{AfterNAT: pod, Forwarded: true, Sent: pod, Replier: pod}
-	unanswered   = Trace{AfterNAT: pod, Forwarded: true, Sent: pod}
-	dropped      = Trace{AfterNAT: pod, Forwarded: true}
-	untranslated = Trace{}
+	answered   = Trace{AfterNAT: pod, Forwarded: true, Sent: pod, Replier: pod}
+	unanswered = Trace{AfterNAT: pod, Forwarded: true, Sent: pod}
+	dropped    = Trace{AfterNAT: pod, Forwarded: true}
 )
 
 // simNode drives a Tracker on a simulated clock.
@@ -51,10 +50,12 @@ func newNode(seed uint64, targets []Target) *simNode {
 
 func always(trace Trace) func(Probe) Trace { return func(Probe) Trace { return trace } }
 
-func only(target Target, trace Trace) func(Probe) Trace {
+func untranslated(probe Probe) Trace { return Trace{AfterNAT: probe.To} }
+
+func only(target Target, fate func(Probe) Trace) func(Probe) Trace {
 	return func(probe Probe) Trace {
 		if probe.To.Addr() == target.Addr {
-			return trace
+			return fate(probe)
 		}
 		return answered
 	}
@@ -89,6 +90,7 @@ func TestEachTraceHasItsCause(t *testing.T) {
 		"eBPF hides the answer":       {trace: unanswered, node: Node{HidesReplies: true}},
 		"no answer":                   {trace: unanswered, want: model.FaultNoReply},
 		"dropped":                     {trace: dropped, want: model.FaultFirewall},
+		"dropped on arrival":          {want: model.FaultFirewall},
 		"no route":                    {trace: Trace{AfterNAT: pod}, want: model.FaultNoRouteToPod},
 		"no rule":                     {trace: Trace{AfterNAT: probe.To, Local: probe.To}, want: model.FaultNoProxyRule},
 		"only the uplink's setting":   {trace: answered, node: Node{ForwardingOff4: true}, want: model.FaultForwardingOff},
@@ -140,7 +142,7 @@ func TestASharedFaultIsNeverConfirmedOnOneNodeWhileAnotherShowsNone(t *testing.T
 		for seed := range uint64(12) {
 			targets := someTargets(size)
 			nodes := []*simNode{newNode(seed, targets), newNode(seed*7+3, targets), newNode(seed*5+101, targets)}
-			bad := only(targets[0], unanswered)
+			bad := only(targets[0], always(unanswered))
 			switch seed % 3 {
 			case 0:
 				bad = always(dropped)
@@ -189,7 +191,7 @@ func TestADeadNodesPodsAreNoFaultOfThisOne(t *testing.T) {
 func TestAChangedTargetIsProbedOutOfTurn(t *testing.T) {
 	targets := someTargets(1000)
 	n := newNode(1, targets)
-	n.fate, targets[500].Endpoints = only(targets[500], unanswered), 2
+	n.fate, targets[500].Endpoints = only(targets[500], always(unanswered)), 2
 	n.SetTargets(targets)
 	n.runUntil(7 * time.Second)
 	if got := n.Verdict(); len(got.Targets) != 1 || !got.Targets[targets[500].Key].Confirmed || len(got.Classes) > 0 {
@@ -245,7 +247,7 @@ func TestClientsThatGetThroughOutweighProbesThatDoNot(t *testing.T) {
 	if got := n.Verdict(); !got.Equal(Verdict{}) {
 		t.Fatalf("got %+v", got)
 	}
-	n.fate = always(untranslated)
+	n.fate = untranslated
 	n.runUntil(70 * time.Second)
 	if got := n.fault(targets[0]); got != (Fault{model.FaultNoProxyRule, true}) {
 		t.Fatalf("with no rule: %+v", got)
