@@ -25,9 +25,7 @@ type cluster struct {
 	NodeServices []v1alpha1.NodeServiceSpec `json:"nodeServices,omitempty"`
 	// Backends says how well this node serves each Service with policy Local. One with no endpoint anywhere is absent.
 	Backends map[string]elect.Fitness `json:"backends,omitempty"`
-	// OnNode lists this node's endpoints of the Services on node addresses, by backend key.
-	OnNode map[string][]netip.Addr `json:"onNode,omitempty"`
-	Retire bool                    `json:"retire,omitempty"`
+	Retire   bool                     `json:"retire,omitempty"`
 	// Handover has the value of the annotation, while berth migrate runs another tool beside berth.
 	Handover string `json:"handover,omitempty"`
 }
@@ -117,14 +115,4 @@ func localUses(addresses []*v1alpha1.AddressSpec, visit func(key string, use v1a
 			}
 		}
 	}
-}
-
-// nodeServiceKeys has the backend keys of the Services on node addresses.
-func nodeServiceKeys(specs []v1alpha1.NodeServiceSpec) map[string]bool {
-	keys := map[string]bool{}
-	for _, spec := range specs {
-		keys[backendKey(spec.Service.Namespace, spec.Service.Name, false)] = true
-		keys[backendKey(spec.Service.Namespace, spec.Service.Name, true)] = true
-	}
-	return keys
 }

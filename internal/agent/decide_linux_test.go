@@ -184,7 +184,11 @@ func TestNodeServiceRules(t *testing.T) {
 		"forwarded behind NAT":       {behindNAT, true, nil, forwarded(own, public), 1},
 		"another node's, behind NAT": {v1alpha1.NodeAddress{Node: "n2", Address: public.String(), Private: other.String()}, true, nil, forwarded(public), 0},
 		"the host begins to listen":  {plain, true, listen(80), host.Rules{}, 0},
-		"which is allowed":           {plain, true, func(f *facts) { listen(80)(f); f.cluster.Node.AllowPorts = "22, 80" }, forwarded(own), 1},
+		"but is the Service's own pod": {plain, true, func(f *facts) {
+			listen(80)(f)
+			f.cluster.NodeServices[0].PodPorts = f.cluster.NodeServices[0].Service.Ports
+		}, forwarded(own), 1},
+		"which is allowed": {plain, true, func(f *facts) { listen(80)(f); f.cluster.Node.AllowPorts = "22, 80" }, forwarded(own), 1},
 	} {
 		f, spec := oneAddress()
 		use := spec.Services[0]

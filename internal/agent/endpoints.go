@@ -16,12 +16,10 @@ import (
 // backends is what one EndpointSlice offers on this node.
 type backends struct {
 	key string
-	// fitness is zero if no endpoint serves.
+
 	fitness elect.Fitness
 	// digest and localDigest change when the serving endpoints do: all of them, and those on this node.
 	digest, localDigest uint64
-	// onNode lists this node's endpoints, whether or not they serve.
-	onNode []netip.Addr
 	// udp lists the serving endpoints' UDP ports.
 	udp []netip.AddrPort
 }
@@ -31,11 +29,11 @@ func (b backends) merge(other backends) backends {
 	return backends{
 		key: other.key, fitness: max(b.fitness, other.fitness),
 		digest: b.digest + other.digest, localDigest: b.localDigest + other.localDigest,
-		onNode: append(b.onNode, other.onNode...), udp: append(b.udp, other.udp...),
+		udp: append(b.udp, other.udp...),
 	}
 }
 
-// reduceSlice keeps a slice only if some node serves from it, or it has a pod of this node.
+// reduceSlice keeps a slice only if some node serves from it.
 func (s *source) reduceSlice(slice *discoveryv1.EndpointSlice) (backends, bool) {
 	if len(kube.APIEndpoints(slice)) > 0 {
 		s.servers.Update(slice)
@@ -48,14 +46,12 @@ func (s *source) reduceSlice(slice *discoveryv1.EndpointSlice) (backends, bool) 
 			b.add(endpoint, slice.Ports, ptr.Deref(endpoint.NodeName, "") == s.nodeName)
 		}
 	}
-	return b, b.fitness != 0 || len(b.onNode) > 0
+	return b, b.fitness != 0
 }
 
 func (b *backends) add(endpoint discoveryv1.Endpoint, ports []discoveryv1.EndpointPort, local bool) {
 	addr, _ := netip.ParseAddr(endpoint.Addresses[0]) // kube-proxy uses only the first
-	if local {
-		b.onNode = append(b.onNode, addr)
-	}
+
 	fitness := elect.Ready
 	if conditions := endpoint.Conditions; !ptr.Deref(conditions.Ready, true) {
 		if !ptr.Deref(conditions.Serving, true) || !ptr.Deref(conditions.Terminating, false) {

@@ -60,7 +60,7 @@ func (d *decision) addNodeService(f facts, spec v1alpha1.NodeServiceSpec) {
 	addresses := nodeAddresses(spec)
 	if spec.Forward {
 		for _, declared := range spec.Service.Ports {
-			d.forwardNodePort(f, spec.Service, declared, addresses)
+			d.forwardNodePort(f, spec, declared, addresses)
 		}
 		return
 	}
@@ -71,7 +71,7 @@ func (d *decision) addNodeService(f facts, spec v1alpha1.NodeServiceSpec) {
 			continue
 		}
 		for _, declared := range spec.Service.Ports {
-			if !f.hostHas(address, spec.Service, declared) {
+			if !f.hostHas(address, spec, declared) {
 				port := hostPort(declared, spec.Service.SourceRanges)
 				d.rules.Published = append(d.rules.Published, host.Published{Private: address.local, Public: address.published, Port: port})
 			}
@@ -80,7 +80,7 @@ func (d *decision) addNodeService(f facts, spec v1alpha1.NodeServiceSpec) {
 }
 
 // forwardNodePort serves one port of a Service on this node's addresses.
-func (d *decision) forwardNodePort(f facts, use v1alpha1.ServiceUse, declared v1alpha1.ServicePort, addresses []nodeAddress) {
+func (d *decision) forwardNodePort(f facts, spec v1alpha1.NodeServiceSpec, declared v1alpha1.ServicePort, addresses []nodeAddress) {
 	for _, is6 := range []bool{false, true} {
 		var addrs []netip.Addr
 		var own nodeAddress
@@ -88,7 +88,7 @@ func (d *decision) forwardNodePort(f facts, use v1alpha1.ServiceUse, declared v1
 			if address.published.Is6() != is6 {
 				continue
 			}
-			if address.node == f.nodeName && !f.hostHas(address, use, declared) {
+			if address.node == f.nodeName && !f.hostHas(address, spec, declared) {
 				own, addrs = address, append(addrs, address.local)
 			}
 			// Many routers do not send the cluster's own clients back in, so those take a short cut.
@@ -96,7 +96,7 @@ func (d *decision) forwardNodePort(f facts, use v1alpha1.ServiceUse, declared v1
 				addrs = append(addrs, address.published)
 			}
 		}
-		if len(addrs) > 0 && d.forward(f, addrs, own.local, use, declared) && own.published.IsValid() {
+		if len(addrs) > 0 && d.forward(f, addrs, own.local, spec.Service, declared) && own.published.IsValid() {
 			d.acknowledge(own.published, declared)
 		}
 	}
@@ -153,16 +153,13 @@ func (d *decision) reserve(f facts, addr netip.Addr, own bool) {
 }
 
 // hostHas reports whether a program of the host has begun to listen on a Service's port, and must keep it.
-func (f facts) hostHas(address nodeAddress, use v1alpha1.ServiceUse, declared v1alpha1.ServicePort) bool {
+func (f facts) hostHas(address nodeAddress, spec v1alpha1.NodeServiceSpec, declared v1alpha1.ServicePort) bool {
 	reaches := func(l v1alpha1.HostPort) bool {
 		return l.Protocol == declared.Protocol && l.Port == declared.Port && (l.Address == "" || l.Address == address.local.String())
 	}
 	if !slices.ContainsFunc(f.listeners, reaches) {
 		return false
 	}
-	// The listener may be the Service's own pod, on the host's network.
-	isOwn := func(endpoint netip.Addr) bool { return f.network.Own[endpoint] != "" }
-	endpoints := f.cluster.OnNode[backendKey(use.Namespace, use.Name, address.local.Is6())]
 	allowed := model.AllowsPort(f.cluster.Node.AllowPorts, model.Port{Protocol: declared.Protocol, Number: declared.Port})
-	return !allowed && !slices.ContainsFunc(endpoints, isOwn)
+	return !allowed && !slices.Contains(spec.PodPorts, declared)
 }

@@ -57,7 +57,7 @@ func (o observations) report() v1alpha1.Report {
 		Version:        version.String(),
 		HostPorts:      o.ports.ports,
 		Proxy:          v1alpha1.Proxy{Mode: string(o.mode), Forwarding: o.proxy.Forwarding},
-		ForwardedPorts: upTo(maxHostPorts, o.forwarded),
+		ForwardedPorts: upTo(maxHostPorts, o.forwarded), ListsForwardedPorts: true,
 		DeliveryFaults: upTo(maxProblems, o.faults),
 		Held:           upTo(maxRanges, ipam.Compact(o.view.Held)),
 		Unanswered:     upTo(maxRanges, ipam.Compact(o.view.Unanswered)),

@@ -4,7 +4,6 @@ import (
 	"hash/crc32"
 	"maps"
 	"net"
-	"net/netip"
 	"slices"
 	"strconv"
 
@@ -118,20 +117,14 @@ func (s *source) snapshot() *cluster {
 	c := &cluster{
 		Group: crc32.ChecksumIEEE([]byte(s.clusterUID)), APIServers: s.servers.List(),
 		Node: own, Addresses: slices.SortedFunc(maps.Values(s.records.addresses), byAddress), NodeServices: s.records.nodeServices,
-		Backends: map[string]elect.Fitness{}, OnNode: map[string][]netip.Addr{}, Retire: s.retiring, Handover: s.handover,
+		Backends: map[string]elect.Fitness{}, Retire: s.retiring, Handover: s.handover,
 	}
 	if spec := s.apiService.Spec; len(spec.Ports) > 0 {
 		c.APIService = net.JoinHostPort(spec.ClusterIP, strconv.Itoa(int(spec.Ports[0].Port)))
 	}
 	for _, b := range s.slices.items {
-		if len(s.records.local[b.key]) > 0 && b.fitness != 0 {
+		if len(s.records.local[b.key]) > 0 {
 			c.Backends[b.key] = max(c.Backends[b.key], b.fitness)
-		}
-	}
-	s.nodeServiceKeys = nodeServiceKeys(c.NodeServices)
-	for key, b := range s.endpointsOf(s.nodeServiceKeys) {
-		if len(b.onNode) > 0 {
-			c.OnNode[key] = slices.SortedFunc(slices.Values(b.onNode), netip.Addr.Compare)
 		}
 	}
 	return c

@@ -56,8 +56,8 @@ type source struct {
 	handover     string
 	// node is the Node as it last was. Its UID is empty if it has never been seen.
 	node node
-	// servedKeys and nodeServiceKeys have the backend keys that the prober and the last snapshot depend on.
-	servedKeys, nodeServiceKeys map[string]bool
+	// servedKeys has the backend keys that the prober depends on.
+	servedKeys map[string]bool
 }
 
 func newSource(nodeName string, servers *kube.APIServers, log *slog.Logger) *source {
@@ -75,9 +75,6 @@ func newSource(nodeName string, servers *kube.APIServers, log *slog.Logger) *sou
 	s.slices.reduce = s.reduceSlice
 	s.slices.changed = func(b backends) {
 		if b.key == "" {
-			s.changed.send()
-		}
-		if s.nodeServiceKeys[b.key] && len(b.onNode) > 0 {
 			s.changed.send()
 		}
 		if s.servedKeys[b.key] {

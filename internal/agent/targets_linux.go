@@ -33,7 +33,11 @@ func (s *source) served() (served, bool) {
 		nodeName: s.nodeName, node: s.node,
 		addresses: slices.Collect(maps.Values(s.addresses.items)), nodeServices: s.nodeServices.sorted(),
 	}
-	s.servedKeys = nodeServiceKeys(all.nodeServices)
+	s.servedKeys = map[string]bool{}
+	for _, spec := range all.nodeServices {
+		s.servedKeys[backendKey(spec.Service.Namespace, spec.Service.Name, false)] = true
+		s.servedKeys[backendKey(spec.Service.Namespace, spec.Service.Name, true)] = true
+	}
 	for _, spec := range all.addresses {
 		addr, _ := netip.ParseAddr(spec.Address)
 		for _, use := range spec.Services {

@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	k8sfields "k8s.io/apimachinery/pkg/fields"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -40,11 +39,9 @@ func listCiliumConfigs(ctx context.Context, c client.Reader, into *[]model.Ciliu
 	return err
 }
 
-// ciliumAgentOf returns nil for any other pod. It asks for the host's network and a DaemonSet,
-// so that neither a confined tenant's pod nor a node's mirror pod can pass for Cilium.
+// ciliumAgentOf returns nil for any other pod.
 func ciliumAgentOf(pod *corev1.Pod) *model.CiliumAgent {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	if !pod.Spec.HostNetwork || owner == nil || owner.Kind != "DaemonSet" {
+	if !isNodeDaemon(pod) {
 		return nil
 	}
 	i := slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool {

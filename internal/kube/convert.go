@@ -142,13 +142,29 @@ func PodFromAPI(in *corev1.Pod) *model.Pod {
 	out := &model.Pod{
 		Key: KeyOf(in), Node: in.Spec.NodeName, HostPorts: ports,
 		Addresses: podAddresses(in), AgentDown: agentDownSince(in), Cilium: ciliumAgentOf(in),
+		KubeRouter: kubeRouterOf(in),
 	}
 	if len(ports) > 0 {
 		out.Labels = in.Labels
-	} else if len(out.Addresses) == 0 && out.AgentDown.IsZero() && out.Cilium == nil {
+	} else if len(out.Addresses) == 0 && out.AgentDown.IsZero() && out.Cilium == nil && out.KubeRouter == nil {
 		return nil
 	}
 	return out
+}
+
+func kubeRouterOf(pod *corev1.Pod) *model.KubeRouter {
+	for _, container := range pod.Spec.Containers {
+		if name, tag := model.SplitImage(container.Image); name == "kube-router" && isNodeDaemon(pod) {
+			return &model.KubeRouter{Tag: tag}
+		}
+	}
+	return nil
+}
+
+// isNodeDaemon is true for neither a confined tenant's pod nor a node's mirror pod.
+func isNodeDaemon(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return pod.Spec.HostNetwork && owner != nil && owner.Kind == "DaemonSet"
 }
 
 func podAddresses(pod *corev1.Pod) []netip.Addr {

@@ -134,19 +134,23 @@ func useFromAPI(in v1alpha1.ServiceUse) model.Use {
 	return model.Use{
 		Key: model.Key{Namespace: in.Namespace, Name: in.Name}, UID: in.UID,
 		Local: in.Local, HealthCheckNodePort: in.HealthCheckNodePort, SourceRanges: in.SourceRanges,
-		Ports: mapped(in.Ports, func(port v1alpha1.ServicePort) model.ServicePort {
-			return model.ServicePort{Port: model.Port{Protocol: port.Protocol, Number: port.Port}, NodePort: port.NodePort}
-		}),
+		Ports: mapped(in.Ports, portFromAPI),
 	}
+}
+
+func portFromAPI(port v1alpha1.ServicePort) model.ServicePort {
+	return model.ServicePort{Port: model.Port{Protocol: port.Protocol, Number: port.Port}, NodePort: port.NodePort}
+}
+
+func portToAPI(port model.ServicePort) v1alpha1.ServicePort {
+	return v1alpha1.ServicePort{Protocol: port.Protocol, Port: port.Number, NodePort: port.NodePort}
 }
 
 func useToAPI(in model.Use) v1alpha1.ServiceUse {
 	return v1alpha1.ServiceUse{
 		Namespace: in.Namespace, Name: in.Name, UID: in.UID,
 		Local: in.Local, HealthCheckNodePort: in.HealthCheckNodePort, SourceRanges: in.SourceRanges,
-		Ports: mapped(in.Ports, func(port model.ServicePort) v1alpha1.ServicePort {
-			return v1alpha1.ServicePort{Protocol: port.Protocol, Port: port.Number, NodePort: port.NodePort}
-		}),
+		Ports: mapped(in.Ports, portToAPI),
 	}
 }
 
@@ -157,7 +161,7 @@ func NodeServiceName(key model.Key) string { return key.Namespace + "." + key.Na
 func NodeServiceFromAPI(in *v1alpha1.NodeService) *model.NodeService {
 	out := &model.NodeService{
 		Use: useFromAPI(in.Spec.Service), Version: in.ResourceVersion, Created: in.CreationTimestamp.Time,
-		Restored: restored(&in.ObjectMeta), Forward: in.Spec.Forward,
+		Restored: restored(&in.ObjectMeta), Forward: in.Spec.Forward, PodPorts: mapped(in.Spec.PodPorts, portFromAPI),
 		Addresses: mapped(in.Spec.Addresses, func(a v1alpha1.NodeAddress) model.NodeAddress {
 			return model.NodeAddress{Node: a.Node, Addr: boundTo(a.Address), Private: boundTo(a.Private)}
 		}),
@@ -173,7 +177,7 @@ func NodeServiceToAPI(in *model.NodeService) *v1alpha1.NodeService {
 	return &v1alpha1.NodeService{
 		ObjectMeta: metav1.ObjectMeta{Name: NodeServiceName(in.Key), ResourceVersion: in.Version},
 		Spec: v1alpha1.NodeServiceSpec{
-			Service: useToAPI(in.Use), Forward: in.Forward,
+			Service: useToAPI(in.Use), Forward: in.Forward, PodPorts: mapped(in.PodPorts, portToAPI),
 			Addresses: mapped(in.Addresses, func(a model.NodeAddress) v1alpha1.NodeAddress {
 				return v1alpha1.NodeAddress{Node: a.Node, Address: addrText(a.Addr), Private: addrText(a.Private)}
 			}),
@@ -198,7 +202,7 @@ func ReportFromAPI(in *v1alpha1.NodeReport) *model.Report {
 	out := &model.Report{
 		Node: in.Name, Links: mapped(report.Links, LinkFromAPI),
 		ProxyMode: model.ProxyMode(report.Proxy.Mode), Forwarding: report.Proxy.Forwarding,
-		ForwardedPorts: forwardedPortsFromAPI(report.ForwardedPorts),
+		ForwardedPorts: forwardedPortsFromAPI(report.ForwardedPorts), OmitsForwardedPorts: !report.ListsForwardedPorts,
 		DeliveryFaults: mapped(report.DeliveryFaults, deliveryFaultFromAPI),
 		Held:           ipam.Expand(report.Held), Unanswered: ipam.Expand(report.Unanswered),
 		Foreign:      map[netip.Addr]string{},

@@ -42,8 +42,7 @@ type CiliumVersion string
 
 // CiliumVersionOf reads the tag of an image reference.
 func CiliumVersionOf(image string) CiliumVersion {
-	name, _, _ := strings.Cut(image, "@")
-	_, tag, _ := strings.Cut(name[strings.LastIndex(name, "/")+1:], ":")
+	_, tag := SplitImage(image)
 	return CiliumVersion(tag)
 }
 

@@ -28,6 +28,8 @@ type Report struct {
 	Listeners  []Listener
 	ProxyMode  ProxyMode
 	Forwarding bool
+	// OmitsForwardedPorts is true for an agent of the first release.
+	OmitsForwardedPorts bool
 	// Held and Unanswered may be nil.
 	Held, Unanswered *netipx.IPSet
 	// Foreign gives the MAC that answers for each address.
@@ -70,7 +72,8 @@ type Listener struct {
 // Problem is something that an agent finds wrong on its node.
 type Problem struct{ Reason, Message, Link string }
 
-// Pod is a running pod that has addresses of its own or host ports, an agent's that is not ready, or one of Cilium's.
+// Pod is a running pod that has addresses of its own or host ports, an agent's that is not ready, or one of
+// Cilium's or kube-router's.
 type Pod struct {
 	Key
 	Node      string
@@ -80,6 +83,8 @@ type Pod struct {
 	Addresses []netip.Addr
 	// Cilium is nil unless the pod is Cilium's agent.
 	Cilium *CiliumAgent
+	// KubeRouter is nil unless the pod is kube-router.
+	KubeRouter *KubeRouter
 	// AgentDown is since when it has not been ready, if it is an agent's.
 	AgentDown time.Time
 }

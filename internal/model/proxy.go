@@ -1,5 +1,11 @@
 package model
 
+import (
+	"fmt"
+	"path"
+	"strings"
+)
+
 // ProxyMode is kube-proxy's mode, or the name of what replaces kube-proxy. It is empty if unknown.
 type ProxyMode string
 
@@ -16,6 +22,23 @@ func (m ProxyMode) BindsAddresses() bool { return m == ProxyIPVS || m == ProxyKu
 
 // UsesEBPF reports whether Services' packets are forwarded before nftables sees them.
 func (m ProxyMode) UsesEBPF() bool { return m == ProxyCilium || m == ProxyCalicoEBPF }
+
+// KubeRouter is one of kube-router's pods.
+type KubeRouter struct{ Tag string }
+
+// HeedsIPMode is true from kube-router 2.9. A tag that names no release may be an earlier one.
+func (k KubeRouter) HeedsIPMode() bool {
+	var major, minor int
+	_, err := fmt.Sscanf(strings.TrimPrefix(k.Tag, "v"), "%d.%d", &major, &minor)
+	return err == nil && (major > 2 || major == 2 && minor >= 9)
+}
+
+// SplitImage returns the last part of an image's repository, and its tag.
+func SplitImage(image string) (name, tag string) {
+	reference, _, _ := strings.Cut(image, "@")
+	name, tag, _ = strings.Cut(path.Base(reference), ":")
+	return name, tag
+}
 
 // The reasons of a node's delivery faults.
 const (

@@ -49,10 +49,12 @@ func HasPort(ports []ServicePort, port Port) bool {
 // NodeService records that a Service is served on the nodes' addresses.
 type NodeService struct {
 	Use
-	Version   string // empty until it is created
-	Created   time.Time
-	Restored  bool
-	Forward   bool
+	Version  string // empty until it is created
+	Created  time.Time
+	Restored bool
+	Forward  bool
+	// PodPorts lists the ports that the Service's own pods have as host ports.
+	PodPorts  []ServicePort
 	Addresses []NodeAddress
 }
 

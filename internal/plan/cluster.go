@@ -49,6 +49,7 @@ type Cluster struct {
 	ciliumPods    map[model.Key]*model.Pod
 	// lastCiliumPod stands in while Cilium's only pod is being replaced.
 	lastCiliumPod *model.Pod
+	kubeRouters   map[model.Key]*model.KubeRouter
 
 	taken       ipam.Taken
 	recordsOf   Index[model.Key, netip.Addr]
@@ -101,6 +102,7 @@ func NewCluster(snapshot model.Snapshot, options Options) *Cluster {
 		portOthers: Index[model.Port, model.Key]{}, portPods: Index[model.Port, model.Key]{},
 		downAgents: Index[string, model.Key]{}, routers: map[string]*model.Router{},
 		unrecorded: map[netip.Addr]struct{}{}, mentionedBy: Index[netip.Addr, string]{}, wordy: map[string]struct{}{},
+		kubeRouters:   map[model.Key]*model.KubeRouter{},
 		ciliumConfigs: map[string]*model.CiliumConfig{}, ciliumPods: map[model.Key]*model.Pod{},
 		faultyNodes: map[string]struct{}{}, serviceCIDRs: map[string]*model.ServiceCIDR{},
 		clusterIPs: map[netip.Addr]int{}, podIPs: map[netip.Addr]int{},

@@ -41,7 +41,7 @@ func (d *decider) shouldForward() bool {
 func (d *decider) canForwardSome() bool {
 	hasNodePort := slices.ContainsFunc(d.svc.Ports, func(port model.ServicePort) bool { return !lacksNodePort(port) })
 	allEBPF := d.net.cilium.replacesKubeProxy || (len(d.net.ebpf) > 0 && len(d.net.ebpf) == len(d.net.agents))
-	return hasNodePort && !allEBPF && !d.dropsIPMode
+	return hasNodePort && !allEBPF && !d.dropsIPMode && !d.kubeRouterIgnoresIPMode()
 }
 
 func lacksNodePort(port model.ServicePort) bool { return port.NodePort == 0 }
@@ -62,6 +62,9 @@ func (d *decider) unsafeAsVIP(kind addressKind) *finding {
 	case d.dropsIPMode:
 		return failure(model.ReasonUnsupported, cause+"Kubernetes before 1.30 has no ipMode: "+
 			"upgrade Kubernetes, switch kube-proxy to iptables, "+orPoolAddress, kind)
+	case d.kubeRouterIgnoresIPMode():
+		return failure(model.ReasonUnsupported, cause+"kube-router heeds that from 2.9: "+
+			"run an image whose tag is v2.9.0 or later, "+orPoolAddress, kind)
 	case slices.ContainsFunc(d.svc.Ports, lacksNodePort):
 		return failure(model.ReasonUnsupported, cause+"That needs node ports, which the Service lacks: "+
 			"set spec.allocateLoadBalancerNodePorts to true, "+orPoolAddress, kind)

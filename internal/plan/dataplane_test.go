@@ -96,3 +96,23 @@ func TestReplacingCiliumsOnlyPodWithdrawsNothing(t *testing.T) {
 		t.Errorf("the status is %v: %s", got.Ingress, got.Condition.Message)
 	}
 }
+
+func TestOnlyAKubeRouterThatHeedsIPModeGetsNodeAddresses(t *testing.T) {
+	runModes(t, []modeRow{
+		{"2.9", kubeRouter("v2.9.0"), serving, "Proxy Proxy", "80", ""},
+		{"2.8", kubeRouter("v2.8.1"), unsupported, "", "", "v2.9.0 or later"},
+		{"both", kubeRouter("v2.10.0", "v2.7.1"), unsupported, "", "", "v2.9.0 or later"},
+		{"an unknown release", kubeRouter("latest"), unsupported, "", "", "v2.9.0 or later"},
+		{"not in a pod", kubeRouter(), unsupported, "", "", "v2.9.0 or later"},
+	})
+}
+
+func kubeRouter(tags ...string) func(*scene) {
+	return func(s *scene) {
+		s.setMode(model.ProxyKubeRouter)
+		for _, tag := range tags {
+			key := model.Key{Namespace: "kube-system", Name: "kube-router-" + tag}
+			s.Pods = append(s.Pods, model.Pod{Key: key, Node: "n1", KubeRouter: &model.KubeRouter{Tag: tag}})
+		}
+	}
+}

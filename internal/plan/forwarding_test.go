@@ -60,6 +60,9 @@ func (s *scene) recordedPorts() string {
 // servedByRelease serves web as the first release did, with ipMode VIP and agents that acknowledge nothing.
 func (s *scene) servedByRelease() {
 	s.released = []string{"n1", "n2"}
+	for i := range s.Reports {
+		s.Reports[i].OmitsForwardedPorts = true
+	}
 	s.DropsIPMode = true
 	s.settle()
 	s.DropsIPMode = false
@@ -91,7 +94,7 @@ func TestNodeAddressesAreProxiedOnceTheirAgentsForward(t *testing.T) {
 		{"not without node ports", func(s *scene) { s.web().Ports[0].NodePort = 0 }, serving, "VIP VIP", "80", ""},
 		{"not beside eBPF", func(s *scene) { s.Reports[1].ProxyMode = model.ProxyCalicoEBPF }, serving, "VIP VIP", "80", ""},
 		{"kube-router counts as IPVS", func(s *scene) {
-			s.setMode(model.ProxyKubeRouter)
+			kubeRouter("v2.9.0")(s)
 			s.DropsIPMode = true
 		}, "[] false Unsupported", "", "", "IPVS"},
 		{"no agent forwards yet", func(s *scene) {
@@ -100,6 +103,9 @@ func TestNodeAddressesAreProxiedOnceTheirAgentsForward(t *testing.T) {
 		{"one does", func(s *scene) {
 			s.released = []string{"n2"}
 		}, "[198.18.0.11] true SomeNodesSkipped", "Proxy", "80", "n2 does not forward"},
+		{"a new address on a node that has yet to be upgraded", func(s *scene) {
+			s.released, s.Reports[1].OmitsForwardedPorts = []string{"n2"}, true
+		}, serving, "Proxy Proxy", "80", ""},
 		{"an upgrade of the controller alone", (*scene).servedByRelease, serving, "VIP VIP", "80", ""},
 		{"and then of one agent", func(s *scene) {
 			s.servedByRelease()
@@ -168,7 +174,7 @@ func TestARefusedPortLeavesTheOthersServing(t *testing.T) {
 			s.servedByRelease()
 			s.released = []string{"n2"}
 			s.web().Ports = tcp(80, 22)
-		}, "[198.18.0.11] false PortInUse", "Proxy", "80", "SSH"},
+		}, "[198.18.0.11 198.18.0.12] false PortInUse", "Proxy Proxy", "80", "SSH"},
 		{"nor where there is only VIP", adds(22, func(s *scene) { s.DropsIPMode = true }), "[] false PortInUse", "", "80", "SSH"},
 		{"a move does not give it up", func(s *scene) {
 			s.web().Ports = tcp(80, 22)
@@ -256,7 +262,7 @@ func TestSharingTheAPIAddress(t *testing.T) {
 		{"kube-router arrives, and there are no node ports", shares(func(s *scene) {
 			s.web().Ports[0].NodePort = 0
 			s.settle()
-			s.setMode(model.ProxyKubeRouter)
+			kubeRouter("v2.9.0")(s)
 		}), refused, "", "80", "node ports"},
 		{"a reserved port is added", shares(func(s *scene) {
 			s.settle()

@@ -203,6 +203,16 @@ func (d *decider) portUser(n *node, address model.NodeAddress, port model.Port, 
 	return nil
 }
 
+// ownPodHas reports whether one of the Service's pods has a port as a host port.
+func (d *decider) ownPodHas(port model.ServicePort) bool {
+	for key := range d.portPods[port.Port] {
+		if d.selects(d.pods[key]) {
+			return true
+		}
+	}
+	return false
+}
+
 func (d *decider) selects(pod *model.Pod) bool {
 	return pod.Namespace == d.svc.Namespace && len(d.svc.Selector) > 0 && model.Selector{Labels: d.svc.Selector}.Match(pod.Labels)
 }

@@ -39,6 +39,7 @@ func (d *decider) serveNodes() offer {
 		next.Forward = plan.forward || (old.Forward && d.awaitsProxySync())
 	}
 	next.Ports = onlyAmong(next.Ports, plan.ports)
+	next.PodPorts = filter(next.Ports, d.ownPodHas)
 	d.writeNodeService(old, next)
 	d.out.Target = distinctAddrs(plan.addresses)
 	d.out.Refused = d.out.Refused || len(plan.refusedPorts) > 0
@@ -195,9 +196,12 @@ func (d *decider) nodeEntries(plan nodePlan, family model.Family, ports []model.
 		}
 		n := find(d.net.agents, address.Node)
 		ingress, isShown := shown[address.Addr]
+		// During an upgrade, an agent that will never say so is trusted to forward a new address.
+		// One that it serves with ipMode VIP stays so, since it would not say when the change is safe.
+		trusted := n.report.OmitsForwardedPorts && !isShown
 		entries = append(entries, nodeEntry{
 			node: n, addr: address.Addr, shown: isShown, proxy: ingress.Proxy,
-			ready: !plan.forward || n.forwards(address.Addr, ports),
+			ready: !plan.forward || trusted || n.forwards(address.Addr, ports),
 			fault: n.serviceFault(d.svc.Key, family),
 		})
 	}

@@ -279,6 +279,9 @@ func (c *Cluster) SetPod(key model.Key, pod *model.Pod) (topics []Topic) {
 			continue
 		}
 		addresses[i] = version.Addresses
+		if version.KubeRouter != nil {
+			topics = append(topics, c.indexKubeRouter(version, i == 1)...)
+		}
 		if version.Cilium != nil {
 			topics = append(topics, c.indexCiliumPod(version, i == 1)...)
 		}

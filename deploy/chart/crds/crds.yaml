@@ -1002,6 +1002,10 @@ spec:
                   type: object
                 maxItems: 256
                 type: array
+              listsForwardedPorts:
+                description: ListsForwardedPorts is false for an agent of the first
+                  release, which forwards ports without listing them.
+                type: boolean
               problems:
                 description: Problems lists what is wrong on the node.
                 items:
@@ -1040,10 +1044,6 @@ spec:
                       Mode is kube-proxy's mode (iptables, nftables or ipvs), or what replaces kube-proxy
                       (kube-router, cilium or calico-ebpf). It is empty if unknown.
                     type: string
-                  strictARP:
-                    description: StrictARP is true if the node ignores ARP for addresses
-                      of its other links.
-                    type: boolean
                 type: object
               retired:
                 description: Retired is true once the agent has cleaned the node,
@@ -1173,7 +1173,8 @@ spec:
               on its node's address.
             properties:
               addresses:
-                description: Addresses lists where the Service is published.
+                description: Addresses lists the nodes that are to serve. The Service's
+                  status has those that do.
                 items:
                   description: NodeAddress is the address that clients use to reach
                     a node.
@@ -1193,9 +1194,33 @@ spec:
                 type: array
               forward:
                 description: |-
-                  Forward is true when the addresses are published with ipMode Proxy, as under
-                  IPVS. Agents then pass each port on to its node port.
+                  Forward tells the agents to pass each port on to its node port, so that the
+                  addresses can be published with ipMode Proxy.
                 type: boolean
+              podPorts:
+                description: |-
+                  PodPorts lists the ports that the Service's own pods have as host ports. An agent
+                  leaves any other port to a program of the host that begins to listen on it.
+                items:
+                  description: ServicePort is a port that a Service declares.
+                  properties:
+                    nodePort:
+                      format: int32
+                      type: integer
+                    port:
+                      format: int32
+                      type: integer
+                    protocol:
+                      enum:
+                      - TCP
+                      - UDP
+                      - SCTP
+                      type: string
+                  required:
+                  - port
+                  - protocol
+                  type: object
+                type: array
               service:
                 description: ServiceUse is one Service's use of an address.
                 properties:

@@ -88,6 +88,10 @@ type Report struct {
 	// +optional
 	ForwardedPorts []ForwardedPort `json:"forwardedPorts,omitempty"`
 
+	// ListsForwardedPorts is false for an agent of the first release, which forwards ports without listing them.
+	// +optional
+	ListsForwardedPorts bool `json:"listsForwardedPorts,omitempty"`
+
 	// DeliveryFaults lists the traffic that this node cannot deliver to a pod, by cause.
 	// +kubebuilder:validation:MaxItems=64
 	// +optional
@@ -160,9 +164,6 @@ type Proxy struct {
 	// Forwarding is true while the node can pass traffic to Services.
 	// +optional
 	Forwarding bool `json:"forwarding"`
-	// StrictARP is true if the node ignores ARP for addresses of its other links.
-	// +optional
-	StrictARP bool `json:"strictARP,omitempty"`
 }
 
 // ForwardedPort is a port that the agent passes on to a node port.

@@ -25,6 +25,11 @@ type NodeServiceSpec struct {
 	// +optional
 	Forward bool `json:"forward,omitempty"`
 
+	// PodPorts lists the ports that the Service's own pods have as host ports. An agent
+	// leaves any other port to a program of the host that begins to listen on it.
+	// +optional
+	PodPorts []ServicePort `json:"podPorts,omitempty"`
+
 	// Addresses lists the nodes that are to serve. The Service's status has those that do.
 	// +optional
 	Addresses []NodeAddress `json:"addresses,omitempty"`

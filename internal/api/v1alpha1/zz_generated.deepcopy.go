@@ -532,6 +532,11 @@ func (in *NodeServiceList) DeepCopyObject() runtime.Object {
 func (in *NodeServiceSpec) DeepCopyInto(out *NodeServiceSpec) {
 	*out = *in
 	in.Service.DeepCopyInto(&out.Service)
+	if in.PodPorts != nil {
+		in, out := &in.PodPorts, &out.PodPorts
+		*out = make([]ServicePort, len(*in))
+		copy(*out, *in)
+	}
 	if in.Addresses != nil {
 		in, out := &in.Addresses, &out.Addresses
 		*out = make([]NodeAddress, len(*in))

@@ -252,6 +252,10 @@ spec:
                   type: object
                 maxItems: 256
                 type: array
+              listsForwardedPorts:
+                description: ListsForwardedPorts is false for an agent of the first
+                  release, which forwards ports without listing them.
+                type: boolean
               problems:
                 description: Problems lists what is wrong on the node.
                 items:
@@ -290,10 +294,6 @@ spec:
                       Mode is kube-proxy's mode (iptables, nftables or ipvs), or what replaces kube-proxy
                       (kube-router, cilium or calico-ebpf). It is empty if unknown.
                     type: string
-                  strictARP:
-                    description: StrictARP is true if the node ignores ARP for addresses
-                      of its other links.
-                    type: boolean
                 type: object
               retired:
                 description: Retired is true once the agent has cleaned the node,

@@ -55,7 +55,8 @@ spec:
               on its node's address.
             properties:
               addresses:
-                description: Addresses lists where the Service is published.
+                description: Addresses lists the nodes that are to serve. The Service's
+                  status has those that do.
                 items:
                   description: NodeAddress is the address that clients use to reach
                     a node.
@@ -75,9 +76,33 @@ spec:
                 type: array
               forward:
                 description: |-
-                  Forward is true when the addresses are published with ipMode Proxy, as under
-                  IPVS. Agents then pass each port on to its node port.
+                  Forward tells the agents to pass each port on to its node port, so that the
+                  addresses can be published with ipMode Proxy.
                 type: boolean
+              podPorts:
+                description: |-
+                  PodPorts lists the ports that the Service's own pods have as host ports. An agent
+                  leaves any other port to a program of the host that begins to listen on it.
+                items:
+                  description: ServicePort is a port that a Service declares.
+                  properties:
+                    nodePort:
+                      format: int32
+                      type: integer
+                    port:
+                      format: int32
+                      type: integer
+                    protocol:
+                      enum:
+                      - TCP
+                      - UDP
+                      - SCTP
+                      type: string
+                  required:
+                  - port
+                  - protocol
+                  type: object
+                type: array
               service:
                 description: ServiceUse is one Service's use of an address.
                 properties:
