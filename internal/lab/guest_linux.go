@@ -170,7 +170,7 @@ func (p *Pod) removeFromGuest(t T) {
 
 func (h *Host) sysctlInGuest(t T, key, value string) {
 	t.Helper()
-	const swap = `read -r old <"$0"; echo "$1" >"$0"; echo "$old"`
+	const swap = `cat "$0"; echo "$1" >"$0"`
 	path := "/proc/sys/net/" + key
 	old := strings.TrimSpace(h.Run(t, "sh", "-ec", swap, path, value))
 	t.Cleanup(func() { h.Try(t, "sh", "-ec", swap, path, old) }) // the link may be gone
