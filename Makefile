@@ -18,7 +18,7 @@ LINT_VERSION := 2.12.2
 LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth-lab/golangci-lint-$(LINT_VERSION)
 LINT := $(LINT_DIR)/bin/golangci-lint
 
-.PHONY: all build cross release test unit e2e soak simulate fuzz bench demo lint generate check-generated clean linux lab-light lab-kubeadm FORCE
+.PHONY: all build cross release test unit e2e soak simulate fuzz bench demo lint generate check-generated clean linux lab-light lab-kubeadm lab-guest FORCE
 .NOTPARALLEL:
 
 all: build cross
@@ -47,7 +47,7 @@ endif
 endif
 
 # The lab mostly waits, so the unit tests run meanwhile, and the next package links.
-test: lab-kubeadm
+test: lab-kubeadm lab-guest
 	@nice $(MAKE) unit & $(MAKE) e2e AHEAD=2; lab=$$?; wait $$! && exit $$lab
 
 unit:
@@ -79,7 +79,7 @@ demo: lab-light
 	@bin/lab/demo $(if $(KEEP),--keep)
 
 # This program is small, so what the lab lacks is known before the long build.
-lab-light lab-kubeadm: linux
+lab-light lab-kubeadm lab-guest: linux
 	@go run ./internal/lab/cmd/setup $(@:lab-%=%)
 
 linux:

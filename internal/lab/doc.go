@@ -35,7 +35,8 @@
 // killed, faults healed, and what was stopped or powered off runs again. Logs stay in bin/logs.
 //
 // StartFull gives nodes a real kubelet and containerd, and StartMachines gives blank machines for kubeadm.
-// Both need root, and the matching Tier in Main.
+// StartGuest puts the nodes on Debian's kernel, in an emulated guest. All three need root, and the matching
+// Tier in Main.
 //
 // The networks, none of which has an uplink:
 //

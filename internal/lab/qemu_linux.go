@@ -96,7 +96,8 @@ func guestLog() string { return filepath.Join(logDir(), "guest-console.log") }
 
 // shareWithGuest puts what the guest runs in the lab's directory, which it mounts.
 func shareWithGuest(t T) {
-	must(t, writeFile(filepath.Join(runDir, "guest.sh"), []byte(script(t, "guest")), 0o755), "write the guest's script")
+	path := filepath.Join(runDir, "guest.sh")
+	must(t, writeFile(path, []byte(script(t, "guest")), 0o755), "write "+path)
 	for _, program := range []string{
 		setup.Built(repository(), "labguest"), setup.Built(repository(), "labweb"), lookPath(t, "kube-proxy"),
 	} {
