@@ -1,0 +1,155 @@
+//go:build e2e
+
+package guest
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"berth.dev/berth/internal/lab"
+)
+
+func TestProxyModes(t *testing.T) {
+	s := start(t)
+	t.Run("SCTP under iptables", s.testSCTP)
+	t.Run("change to IPVS", s.testChangeToIPVS)
+	s.useIPVS(t)
+	t.Run("node addresses under IPVS", s.testNodeAddresses)
+	t.Run("SCTP under IPVS", s.testSCTP)
+}
+
+// useIPVS restarts kube-proxy in IPVS mode, for good.
+func (s *site) useIPVS(t *testing.T) {
+	t.Helper()
+	for _, n := range s.Nodes {
+		mode := slices.Index(n.Proxy.Argv, "--proxy-mode") + 1
+		if n.Proxy.Argv[mode] == "ipvs" {
+			continue
+		}
+		n.Proxy.Stop(t)
+		// Left in place, the rules of the old mode would go on serving.
+		n.Run(t, "kube-proxy", "--cleanup")
+		n.Proxy.Argv[mode] = "ipvs"
+		n.Proxy.Start(t)
+	}
+	for _, n := range s.Nodes {
+		n.WaitProxy(t)
+	}
+}
+
+// waitIPVS waits until kube-proxy has programmed the Service on every node.
+func (s *site) waitIPVS(t *testing.T, service *lab.Service) {
+	t.Helper()
+	for _, clusterIP := range service.Get(t).Spec.ClusterIPs {
+		for _, n := range s.Nodes {
+			lab.Eventually(t, "IPVS on "+n.Name+" to have "+clusterIP, func() error {
+				if bound := boundByProxy(t, n); !strings.Contains(bound, " "+clusterIP+"/") {
+					return fmt.Errorf("it has %s", bound)
+				}
+				return nil
+			})
+		}
+	}
+}
+
+func boundByProxy(t *testing.T, n *lab.Node) string {
+	t.Helper()
+	return n.Run(t, "ip", "-brief", "address", "show", "dev", "kube-ipvs0")
+}
+
+// requireNodesUnharmed needs relayAPI on every node.
+func (s *site) requireNodesUnharmed(t *testing.T) {
+	t.Helper()
+	for _, n := range s.Nodes {
+		bound := boundByProxy(t, n)
+		for _, other := range s.Nodes {
+			for _, addr := range []netip.Addr{other.IPv4, other.IPv6} {
+				if strings.Contains(bound, " "+addr.String()+"/") {
+					t.Fatalf("kube-proxy on %s has bound %s, the address of %s", n.Name, addr, other.Name)
+				}
+				s.waitAPI(t, n.Host, addr)
+			}
+		}
+		s.waitAPI(t, n.Host, s.Control.IPv4)
+		if holder := s.WaitHolder(t, n.IPv4); holder != n {
+			t.Errorf("%s answers for the address of %s", holder.Name, n.Name)
+		}
+	}
+}
+
+func (s *site) serveOnNodes(t *testing.T) (*lab.Service, []netip.Addr) {
+	t.Helper()
+	for _, n := range s.Nodes {
+		s.relayAPI(t, n)
+	}
+	service := s.Deploy(t, "web", lab.DualStack, s.n2)
+	addresses := service.WaitAddresses(t, 4)
+	s.waitServed(t, addresses, nil)
+	service.WaitCondition(t, metav1.ConditionTrue, "")
+	return service, addresses
+}
+
+// The controller cannot react here, so the status that it wrote under iptables must be safe under IPVS.
+func (s *site) testChangeToIPVS(t *testing.T) {
+	service, addresses := s.serveOnNodes(t)
+	s.Controller.Freeze(t)
+	s.useIPVS(t)
+	s.waitIPVS(t, service)
+	s.requireNodesUnharmed(t)
+	s.waitServed(t, addresses, nil)
+}
+
+func (s *site) testNodeAddresses(t *testing.T) {
+	service, _ := s.serveOnNodes(t)
+	s.waitIPVS(t, service)
+	s.requireNodesUnharmed(t)
+
+	service.Edit(t, lab.Local)
+	for _, addr := range service.WaitAddresses(t, 2) {
+		lab.Eventually(t, "the pod to see the client's address through "+addr.String(), func() error {
+			answer, err := s.Client.Fetch(addr, 80)
+			if err == nil && answer.Client != s.Client.IPv4 && answer.Client != s.Client.IPv6 {
+				return fmt.Errorf("it sees %s", answer.Client)
+			}
+			return err
+		})
+	}
+}
+
+func (s *site) testSCTP(t *testing.T) {
+	const port = 9000
+	s.AddPool(t, "lan", untagged.pool...)
+	service := s.Deploy(t, "sctp", func(service *corev1.Service) {
+		lab.DualStack(service)
+		service.Spec.Ports = []corev1.ServicePort{
+			{Protocol: corev1.ProtocolSCTP, Port: port, TargetPort: intstr.FromInt32(port)},
+		}
+	}, s.n2)
+	// Each end binds one address. SCTP would otherwise offer its others, which NAT does not translate.
+	pod := service.Pods[0]
+	const greet = "EXEC:echo hello"
+	pod.Start(t, "sctp4", "socat", "-U", fmt.Sprintf("SCTP4-LISTEN:%d,fork,bind=%s", port, pod.IPv4), greet)
+	pod.Start(t, "sctp6", "socat", "-U", fmt.Sprintf("SCTP6-LISTEN:%d,fork,bind=[%s]", port, pod.IPv6), greet)
+
+	for _, addr := range service.WaitAddresses(t, 2) {
+		target := fmt.Sprintf("SCTP4-CONNECT:%s:%d,bind=%s", addr, port, s.GuestClient.IPv4)
+		if addr.Is6() {
+			target = fmt.Sprintf("SCTP6-CONNECT:[%s]:%d,bind=[%s]", addr, port, s.GuestClient.IPv6)
+		}
+		lab.Eventually(t, "an answer over SCTP from "+addr.String(), func() error {
+			result := s.GuestClient.Try(t, "socat", "-u", "-T5", target+",connect-timeout=5", "STDOUT")
+			if result.Stdout != "hello\n" {
+				return fmt.Errorf("got %+v", result)
+			}
+			return nil
+		})
+	}
+	service.WaitCondition(t, metav1.ConditionTrue, "Serving")
+}
