@@ -1,0 +1,36 @@
+//go:build e2e
+
+// Package upgrade installs an earlier berth from the repository's history, and upgrades it under traffic.
+package upgrade
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"berth.dev/berth/e2e/bgp/rack"
+	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/internal/lab/setup"
+)
+
+// oldCommit is the last berth that bound its addresses to interfaces.
+const oldCommit = "d1ad2a46194790866d23b94ea577ab4e9186f74b"
+
+// release is one version of berth.
+type release struct{ binary, source string }
+
+var (
+	oldRelease release
+	newRelease = release{binary: lab.Berth, source: "../.."}
+)
+
+func TestMain(m *testing.M) {
+	dir, err := setup.Revision(oldCommit)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "lab:", err)
+		os.Exit(1)
+	}
+	oldRelease = release{binary: filepath.Join(dir, "berth"), source: dir}
+	rack.Main(m, nil)
+}

@@ -1,0 +1,58 @@
+package setup
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+)
+
+// Revision returns a directory that has the source of one of the repository's own commits, and a binary
+// called berth that was built from it. The lab's cache keeps it.
+func Revision(commit string) (string, error) {
+	// The lab runs this program again, perhaps as root, who has another cache and must build nothing.
+	variable := "BERTH_LAB_REVISION_" + commit
+	if dir := os.Getenv(variable); dir != "" {
+		return dir, nil
+	}
+	cache, err := cacheDir()
+	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(cache, "berth-"+commit)
+	lock, err := Lock(dir+".lock", "")
+	if err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	if !exists(filepath.Join(dir, "berth")) {
+		if err := buildRevision(commit, dir); err != nil {
+			return "", err
+		}
+	}
+	return dir, os.Setenv(variable, dir)
+}
+
+func buildRevision(commit, dir string) error {
+	repository, err := findRepository()
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	say("building berth at commit %s into %s, once", commit, dir)
+	archive := filepath.Join(dir, "source.tar")
+	defer os.Remove(archive)
+	if err := run(exec.Command("git", "-C", repository, "archive", "--output", archive, commit)); err != nil {
+		return fmt.Errorf("%w\nThis needs the repository's history. In a shallow clone, run git fetch --unshallow", err)
+	}
+	if err := run(exec.Command("tar", "-C", dir, "--no-same-owner", "-xf", archive)); err != nil {
+		return err
+	}
+	binary := filepath.Join(dir, "berth")
+	if err := goBuild(dir, "-buildvcs=false", "-ldflags=-w", "-o", binary+".part", "./cmd/berth"); err != nil {
+		return err
+	}
+	return os.Rename(binary+".part", binary)
+}
