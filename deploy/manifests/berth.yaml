@@ -907,7 +907,7 @@ spec:
                   - port
                   - protocol
                   type: object
-                maxItems: 4096
+                maxItems: 12288
                 type: array
               held:
                 description: Held lists the addresses that this node answers for,

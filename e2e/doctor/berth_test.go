@@ -74,7 +74,7 @@ var berthCases = []testCase{
 		}}
 	}),
 	reported("node-problem", "Give it NET_ADMIN", func(r *v1alpha1.Report) {
-		r.Problems = []v1alpha1.Problem{{Reason: "CannotBind", Message: "The agent cannot change addresses. Give it NET_ADMIN."}}
+		r.Problems = []v1alpha1.Problem{{Reason: "CannotHold", Message: "The agent cannot change addresses. Give it NET_ADMIN."}}
 	}),
 	reported("reverse-path-filter", "conf/eth0/rp_filter=2", func(r *v1alpha1.Report) {
 		r.Links[0].StrictReversePath = true

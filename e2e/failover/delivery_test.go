@@ -307,3 +307,14 @@ func TestProbesReachNoApplication(t *testing.T) {
 	}
 	_ = conn.Close()
 }
+
+func TestAHoldersOwnPodDoesNotHideItsBrokenPodNetwork(t *testing.T) {
+	ready(t)
+	addPool(t, nil)
+	addr := cluster.Deploy(t, "spread", nil, holders...).WaitAddresses(t, 1)[0]
+	waitRules(t, addr)
+	first := cluster.WaitHolder(t, addr)
+	cluster.Drop(t, lab.From(first.Host)+"ip daddr 198.19.0.0/17")
+	waitMoved(t, addr, first)
+	waitFault(t, first, model.FaultNoReply)
+}

@@ -57,9 +57,14 @@ type agent struct {
 	cluster *cluster
 	seen    observations
 	// settled has the facts of the last decision, if that came from the API and was carried out whole.
-	settled *facts
-	former  formerAddresses
-	retired bool
+	settled     *facts
+	former      formerAddresses
+	formerNodes formerNodeAddresses
+	// hasFormer is true while the rules cover addresses that have gone.
+	hasFormer bool
+	// guardsHostPorts is true while the rules depend on the host's listeners.
+	guardsHostPorts bool
+	retired         bool
 	// busy is true if there was work since the last upkeep, and so memory to give back.
 	busy bool
 	// stopProber is nil while the prober does not run.
@@ -124,15 +129,17 @@ func newAgent(options Options) (*agent, error) {
 	if err := source.connect(options.Config); err != nil {
 		return nil, fmt.Errorf("set up the API client: %w", err)
 	}
+	prober := newProber(source, options.Log)
 	return &agent{
 		Options: options, source: source,
 		reporter:     &reporter{source: source, log: options.Log},
 		proxy:        newProxyMonitor(source.changed.send),
-		prober:       newProber(source, options.Log),
+		prober:       prober,
 		rulesDeleted: newSignal(),
+		formerNodes:  formerNodeAddresses{},
 		listeners:    &listenerMonitor{changed: newSignal()},
 		gate:         &gate{opened: source.reconsider},
-		engine:       hold.New(host.Agent, options.Log),
+		engine:       hold.New(host.Agent, options.Log, prober.provenPort),
 		routes:       newAdvertiser(options, source),
 		firewall:     host.NewFirewall(host.Agent),
 		store:        &stateStore{dir: options.StateDir, node: options.NodeName, boot: boot, log: options.Log},
@@ -227,7 +234,7 @@ func (a *agent) await(ctx context.Context, upkeep <-chan time.Time) task {
 	case <-a.engine.Changed():
 	case <-a.routes.changed:
 	case <-a.listeners.changed:
-		if a.cluster != nil && (len(a.cluster.NodeServices) > 0 || !a.working.Load()) {
+		if a.cluster != nil && (a.guardsHostPorts || !a.working.Load()) {
 			return reconciling
 		}
 	}
@@ -292,7 +299,7 @@ func (a *agent) upkeep() bool {
 		a.busy = false
 		debug.FreeOSMemory()
 	}
-	return !a.firewall.Verify() || a.seen.failures.any() || len(a.seen.view.Failures) > 0 || len(a.former.goneAt) > 0
+	return !a.firewall.Verify() || a.seen.failures.any() || len(a.seen.view.Failures) > 0 || a.hasFormer
 }
 
 // reconcile makes the node match the cluster.
@@ -323,7 +330,8 @@ func (a *agent) reconcile(ctx context.Context) {
 		nodeName: a.NodeName, cluster: a.cluster, network: a.seen.network,
 		apiAddresses: a.apiAddresses(), proxy: *proxy, listeners: ports.ports, delivery: probed.Verdict,
 	}
-	f.formerAddresses = a.former.update(f, time.Now())
+	f.formerAddresses, f.formerNodeAddresses = a.former.update(f, time.Now()), a.formerNodes.update(f, time.Now())
+	a.hasFormer = len(f.formerAddresses)+len(f.formerNodeAddresses) > 0
 	d := decide(f)
 	var failed failures
 	// The engine takes over the bindings of an earlier release before the filter silences them.
@@ -342,6 +350,7 @@ func (a *agent) reconcile(ctx context.Context) {
 	routing := a.routes.apply(ctx, f, d.routed)
 	failed.state = errors.Join(a.store.save(state{Cluster: a.cluster, Proxy: *proxy, Routing: routing}), hold.MarkHandover(a.StateDir, a.cluster.Handover != ""))
 	a.seen.own, a.seen.mute, a.seen.apiAddresses, a.seen.failures = d.own, d.mute, f.apiAddresses, failed
+	a.guardsHostPorts = len(d.hostAddresses) > 0
 	a.seen.mode, a.seen.forwarded = f.mode(), d.forwarded
 	a.seen.faults, a.seen.probeFailure = f.deliveryFaults(), probed.failure
 	if fresh != nil && !failed.any() {

@@ -30,6 +30,8 @@ type facts struct {
 	delivery     delivery.Verdict
 	// formerAddresses have no record any more, but a proxy may still have them bound.
 	formerAddresses []netip.Addr
+	// formerNodeAddresses were published of late, and say whether each is this node's own.
+	formerNodeAddresses map[netip.Addr]bool
 	// unguarded is true if the node's packet filter cannot be written.
 	unguarded bool
 }
@@ -51,7 +53,7 @@ func (f facts) mode() model.ProxyMode {
 func (f facts) only(addresses []*v1alpha1.AddressSpec) facts {
 	narrowed := *f.cluster
 	narrowed.Addresses, narrowed.NodeServices = addresses, nil
-	f.cluster, f.formerAddresses = &narrowed, nil
+	f.cluster, f.formerAddresses, f.formerNodeAddresses = &narrowed, nil, nil
 	return f
 }
 
@@ -68,6 +70,8 @@ type decision struct {
 	// forwarded lists the ports that the rules pass on to node ports.
 	forwarded []v1alpha1.ForwardedPort
 	approved  map[netip.AddrPort]bool
+	// hostAddresses has those on which ports are reserved, and whether each is this node's own.
+	hostAddresses map[netip.Addr]bool
 }
 
 // troubled reports whether the decision gives the node something to report, or concerns berth vip's address.
@@ -79,7 +83,7 @@ func decide(f facts) decision {
 		Fitness: f.onThisNode(elect.Ready),
 		Wants:   map[int][]elect.Want{}, Handover: f.cluster.Handover != "",
 	}}
-	d.approved = approvedPorts(f.cluster.NodeServices)
+	d.approved, d.hostAddresses = approvedPorts(f.cluster.NodeServices), map[netip.Addr]bool{}
 	if f.mode().BindsAddresses() {
 		d.rules.ARPSenders = f.network.ARPSenders()
 	}
@@ -92,6 +96,9 @@ func decide(f facts) decision {
 	}
 	for _, service := range f.cluster.NodeServices {
 		d.addNodeService(f, service)
+	}
+	for addr, own := range f.formerNodeAddresses {
+		d.reserve(f, addr, own)
 	}
 	return d
 }
@@ -143,7 +150,7 @@ func (d *decision) addAddress(f facts, spec *v1alpha1.AddressSpec) {
 // addWant enters the node in the election for an address.
 func (d *decision) addWant(f facts, spec *v1alpha1.AddressSpec, addr netip.Addr, link host.Link) {
 	d.desired.PortSecurity = d.desired.PortSecurity || spec.Pool == model.PoolOfCloud
-	want := elect.Want{Addr: addr, Fitness: f.fitness(spec, addr), Port: openPort(spec)}
+	want := elect.Want{Addr: addr, Fitness: f.fitness(spec, addr)}
 	if err := link.Carries(addr); err != nil && want.Fitness != elect.Barred {
 		want.Fitness, d.mute[link.Name] = elect.Barred, err
 	}
@@ -177,18 +184,6 @@ func (f facts) fault(spec *v1alpha1.AddressSpec, addr netip.Addr) delivery.Fault
 }
 
 func limitsClients(use v1alpha1.ServiceUse) bool { return len(use.SourceRanges) > 0 }
-
-// openPort is a TCP port of the address that admits every node, or zero.
-func openPort(spec *v1alpha1.AddressSpec) uint16 {
-	for _, use := range spec.Services {
-		for _, port := range use.Ports {
-			if spec.Published && port.Protocol == "TCP" && !limitsClients(use) {
-				return uint16(port.Port)
-			}
-		}
-	}
-	return 0
-}
 
 func (f facts) fitness(spec *v1alpha1.AddressSpec, addr netip.Addr) elect.Fitness {
 	nodeLabels := f.cluster.Node.Labels

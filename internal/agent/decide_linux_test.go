@@ -3,6 +3,7 @@ package agent
 import (
 	"net/netip"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -157,9 +158,16 @@ func TestNodeServiceRules(t *testing.T) {
 	port := host.Port{Protocol: 6, Number: 80, Limited: true, Sources: []netip.Prefix{netip.MustParsePrefix("198.51.100.0/24")}}
 	plain := v1alpha1.NodeAddress{Node: "n1", Address: own.String()}
 	behindNAT := v1alpha1.NodeAddress{Node: "n1", Address: public.String(), Private: own.String()}
+	withReserved := func(rules, more host.Rules) host.Rules {
+		rules.Reserved = more.Reserved
+		return rules
+	}
+	unlimited := func(f *facts) { f.cluster.NodeServices[0].Service.SourceRanges = nil }
 	forwarded := func(addrs ...netip.Addr) host.Rules {
 		return host.Rules{Forwarded: []host.Forwarded{{Addrs: addrs, Port: port, To: netip.AddrPortFrom(own, 30080)}}}
 	}
+	open := forwarded(own)
+	open.Forwarded[0].Port = host.Port{Protocol: 6, Number: 80}
 	reserved := func(addr netip.Addr, numbers ...uint16) (rules host.Rules) {
 		for _, number := range numbers {
 			rules.Reserved = append(rules.Reserved, netip.AddrPortFrom(addr, number))
@@ -176,19 +184,22 @@ func TestNodeServiceRules(t *testing.T) {
 		want         host.Rules
 		acknowledged int
 	}{
-		"kube-proxy needs no help":   {plain, false, nil, host.Rules{}, 0},
-		"but must not take SSH":      {plain, false, listen(22), reserved(own, 22), 0},
-		"nor another node's ports":   {v1alpha1.NodeAddress{Node: "n2", Address: other.String()}, false, nil, reserved(other, 22, 2379, 2380, 6443, 10250), 0},
-		"NAT":                        {behindNAT, false, nil, host.Rules{Published: []host.Published{{Private: own, Public: public, Port: port}}}, 0},
-		"forwarded":                  {plain, true, nil, forwarded(own), 1},
-		"forwarded behind NAT":       {behindNAT, true, nil, forwarded(own, public), 1},
-		"another node's, behind NAT": {v1alpha1.NodeAddress{Node: "n2", Address: public.String(), Private: other.String()}, true, nil, forwarded(public), 0},
-		"the host begins to listen":  {plain, true, listen(80), host.Rules{}, 0},
+		"kube-proxy needs no help":          {plain, false, nil, host.Rules{}, 0},
+		"but must not take SSH":             {plain, false, listen(22), reserved(own, 22), 0},
+		"nor another node's ports":          {v1alpha1.NodeAddress{Node: "n2", Address: other.String()}, false, nil, reserved(other, 22, 2379, 2380, 6443, 10250), 0},
+		"NAT":                               {behindNAT, false, nil, host.Rules{Published: []host.Published{{Private: own, Public: public, Port: port}}}, 0},
+		"forwarded":                         {plain, true, nil, forwarded(own), 1},
+		"forwarded behind NAT":              {behindNAT, true, nil, forwarded(own, public), 1},
+		"another node's, behind NAT":        {v1alpha1.NodeAddress{Node: "n2", Address: public.String(), Private: other.String()}, true, nil, withReserved(forwarded(public), reserved(public, 22, 2379, 2380, 6443, 10250)), 0},
+		"forwarded, with SSH still guarded": {plain, true, listen(22), withReserved(forwarded(own), reserved(own, 22)), 1},
+		"the host begins to listen":         {plain, true, func(f *facts) { listen(80)(f); unlimited(f) }, host.Rules{}, 0},
+		"which opens no source range":       {plain, true, listen(80), forwarded(own), 1},
 		"but is the Service's own pod": {plain, true, func(f *facts) {
 			listen(80)(f)
+			unlimited(f)
 			f.cluster.NodeServices[0].PodPorts = f.cluster.NodeServices[0].Service.Ports
-		}, forwarded(own), 1},
-		"which is allowed": {plain, true, func(f *facts) { listen(80)(f); f.cluster.Node.AllowPorts = "22, 80" }, forwarded(own), 1},
+		}, open, 1},
+		"which is allowed": {plain, true, func(f *facts) { listen(80)(f); unlimited(f); f.cluster.Node.AllowPorts = "22, 80" }, open, 1},
 	} {
 		f, spec := oneAddress()
 		use := spec.Services[0]
@@ -205,5 +216,31 @@ func TestNodeServiceRules(t *testing.T) {
 		if len(d.forwarded) != c.acknowledged {
 			t.Errorf("%s: it reports %v", name, d.forwarded)
 		}
+	}
+}
+
+func TestAWithdrawnNodeAddressStaysGuardedUntilKubeProxyHasSynced(t *testing.T) {
+	f, _ := oneAddress()
+	f.listeners = []v1alpha1.HostPort{{Protocol: "TCP", Port: 22}}
+	f.cluster.NodeServices = []v1alpha1.NodeServiceSpec{{Addresses: []v1alpha1.NodeAddress{{Node: "n1", Address: own.String()}}}}
+	former, now := formerNodeAddresses{}, time.Unix(1e9, 0)
+	for i, want := range []int{1, 1, 1, 0} {
+		f.formerNodeAddresses = former.update(f, now)
+		if got := decide(f).rules.Reserved; len(got) != want {
+			t.Errorf("step %d: %v are reserved", i, got)
+		}
+		f.cluster.NodeServices, now = nil, now.Add(formerLifetime*2/3)
+	}
+}
+
+func TestAHostsListenerKeepsItsPortOnTheAPIAddress(t *testing.T) {
+	f, spec := oneAddress()
+	spec.APIServer, f.cluster.Node.Internal = true, []netip.Addr{own}
+	if got := decide(f).rules.Forwarded; len(got) != 1 {
+		t.Errorf("with no listener: %+v", got)
+	}
+	f.listeners = []v1alpha1.HostPort{{Protocol: "TCP", Port: 80}}
+	if got := decide(f).rules.Forwarded; len(got) != 0 {
+		t.Errorf("with a listener: %+v", got)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -20,6 +21,9 @@ type backends struct {
 	fitness elect.Fitness
 	// digest and localDigest change when the serving endpoints do: all of them, and those on this node.
 	digest, localDigest uint64
+	// onNode lists the serving endpoints of this node. elsewhere names up to two other nodes that have some.
+	onNode    []netip.Addr
+	elsewhere []string
 	// udp lists the serving endpoints' UDP ports.
 	udp []netip.AddrPort
 }
@@ -29,6 +33,7 @@ func (b backends) merge(other backends) backends {
 	return backends{
 		key: other.key, fitness: max(b.fitness, other.fitness),
 		digest: b.digest + other.digest, localDigest: b.localDigest + other.localDigest,
+		onNode: append(b.onNode, other.onNode...), elsewhere: withNodes(b.elsewhere, other.elsewhere...),
 		udp: append(b.udp, other.udp...),
 	}
 }
@@ -72,10 +77,21 @@ func (b *backends) add(endpoint discoveryv1.Endpoint, ports []discoveryv1.Endpoi
 			b.localDigest += hash.Sum64()
 		}
 	}
-	if !local {
-		fitness = elect.Idle
+	if local {
+		b.onNode = append(b.onNode, addr)
+	} else {
+		fitness, b.elsewhere = elect.Idle, withNodes(b.elsewhere, ptr.Deref(endpoint.NodeName, ""))
 	}
 	b.fitness = max(b.fitness, fitness)
+}
+
+func withNodes(nodes []string, more ...string) []string {
+	for _, name := range more {
+		if len(nodes) < 2 && !slices.Contains(nodes, name) {
+			nodes = append(nodes, name)
+		}
+	}
+	return nodes
 }
 
 // endpointsOf merges the slices of each Service that is wanted. The caller holds mu.

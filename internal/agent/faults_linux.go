@@ -34,6 +34,8 @@ func faultMessage(reason string, family model.Family) string {
 			"its rules, or the targetPort may match no pod. Read its log, or restart it."
 	case model.FaultStaleProxyRules:
 		return "kube-proxy is down, and the Service's endpoints have changed since. Start it, and read its log."
+	case model.FaultProbesFiltered:
+		return "Clients get answers and probes get none, so the node cannot test the Service. To let it, admit " + sources.String() + "."
 	case model.FaultNetworkUnavailable:
 		return "The Node has the condition NetworkUnavailable. Check the pod network (the CNI) there."
 	default:

@@ -58,3 +58,36 @@ func (m *formerAddresses) amend(change amendment) bool {
 	}
 	return len(change.Dropped) == 0
 }
+
+// formerNodeAddresses remembers the node addresses that records listed of late. kube-proxy has its
+// rules for a refused port until it next syncs, and the hosts' ports must be guarded for that long.
+type formerNodeAddresses map[netip.Addr]formerNodeAddress
+
+type formerNodeAddress struct {
+	own bool
+	// goneAt is zero while a record lists the address.
+	goneAt time.Time
+}
+
+// update returns the addresses that went of late, and whether each is this node's own.
+func (m formerNodeAddresses) update(f facts, now time.Time) map[netip.Addr]bool {
+	for addr, known := range m {
+		if known.goneAt.IsZero() {
+			m[addr] = formerNodeAddress{own: known.own, goneAt: now}
+		} else if now.Sub(known.goneAt) > formerLifetime {
+			delete(m, addr)
+		}
+	}
+	for _, spec := range f.cluster.NodeServices {
+		for _, address := range nodeAddresses(spec) {
+			m[address.published] = formerNodeAddress{own: address.node == f.nodeName}
+		}
+	}
+	former := map[netip.Addr]bool{}
+	for addr, known := range m {
+		if !known.goneAt.IsZero() {
+			former[addr] = known.own
+		}
+	}
+	return former
+}

@@ -58,6 +58,10 @@ func approvedPorts(specs []v1alpha1.NodeServiceSpec) map[netip.AddrPort]bool {
 
 func (d *decision) addNodeService(f facts, spec v1alpha1.NodeServiceSpec) {
 	addresses := nodeAddresses(spec)
+	// Even a forwarded Service has ipMode VIP in its status for a while, as it changes from or to that.
+	for _, address := range addresses {
+		d.reserve(f, address.published, address.node == f.nodeName)
+	}
 	if spec.Forward {
 		for _, declared := range spec.Service.Ports {
 			d.forwardNodePort(f, spec, declared, addresses)
@@ -65,9 +69,7 @@ func (d *decision) addNodeService(f facts, spec v1alpha1.NodeServiceSpec) {
 		return
 	}
 	for _, address := range addresses {
-		own := address.node == f.nodeName
-		d.reserve(f, address.published, own)
-		if !own || !address.behindNAT() {
+		if address.node != f.nodeName || !address.behindNAT() {
 			continue
 		}
 		for _, declared := range spec.Service.Ports {
@@ -110,7 +112,9 @@ func (d *decision) addAPIAddress(f facts, spec *v1alpha1.AddressSpec, addr netip
 	}
 	for _, use := range spec.Services {
 		for _, declared := range use.Ports {
-			if d.forward(f, []netip.Addr{addr}, netip.Addr{}, use, declared) {
+			// The controller names a listener that is not the Service's own pod, so this port needs no more from here.
+			leftToHost := f.hostHas(nodeAddress{local: addr}, v1alpha1.NodeServiceSpec{Service: use}, declared)
+			if leftToHost || d.forward(f, []netip.Addr{addr}, f.uplinkAddress(addr), use, declared) {
 				d.acknowledge(addr, declared)
 			}
 		}
@@ -129,6 +133,18 @@ func (d *decision) forward(f facts, addrs []netip.Addr, fallback netip.Addr, use
 	return true
 }
 
+// uplinkAddress is an address of the node in the family of addr, or zero.
+func (f facts) uplinkAddress(addr netip.Addr) netip.Addr {
+	for _, link := range f.network.Links {
+		for _, own := range link.Addresses {
+			if link.DefaultRoute && own.Addr().Is4() == addr.Is4() {
+				return own.Addr()
+			}
+		}
+	}
+	return netip.Addr{}
+}
+
 func (d *decision) acknowledge(published netip.Addr, declared v1alpha1.ServicePort) {
 	d.forwarded = append(d.forwarded, v1alpha1.ForwardedPort{Address: published.String(), Protocol: declared.Protocol, Port: declared.Port})
 }
@@ -136,6 +152,10 @@ func (d *decision) acknowledge(published netip.Addr, declared v1alpha1.ServicePo
 // reserve keeps the hosts' vital ports on an address from kube-proxy, which takes whatever port is added to the Service.
 // On the node's own address it covers only those in use, since a pod's host port is translated too.
 func (d *decision) reserve(f facts, addr netip.Addr, own bool) {
+	if _, done := d.hostAddresses[addr]; done {
+		return
+	}
+	d.hostAddresses[addr] = own
 	numbers := slices.Sorted(maps.Keys(model.ReservedPorts))
 	for _, server := range f.cluster.APIServers {
 		_, port, _ := net.SplitHostPort(server)
@@ -157,7 +177,8 @@ func (f facts) hostHas(address nodeAddress, spec v1alpha1.NodeServiceSpec, decla
 	reaches := func(l v1alpha1.HostPort) bool {
 		return l.Protocol == declared.Protocol && l.Port == declared.Port && (l.Address == "" || l.Address == address.local.String())
 	}
-	if !slices.ContainsFunc(f.listeners, reaches) {
+	// The listener may be the Service's own pod, which must not lose its source ranges on the agent's guess.
+	if !slices.ContainsFunc(f.listeners, reaches) || limitsClients(spec.Service) {
 		return false
 	}
 	allowed := model.AllowsPort(f.cluster.Node.AllowPorts, model.Port{Protocol: declared.Protocol, Number: declared.Port})

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -41,6 +43,9 @@ type prober struct {
 	rulesDeleted atomic.Bool
 	wake         signal
 
+	// provenPorts is the Tracker's, for the elections to read.
+	provenPorts sync.Map
+
 	// The rest belongs to run.
 	tracker *delivery.Tracker
 	kernel  *host.Prober
@@ -74,6 +79,7 @@ func (p *prober) restoreRules() {
 
 func (p *prober) run(ctx context.Context) {
 	defer p.kernel.Close()
+	p.provenPorts.Clear()
 	p.tracker = delivery.NewTracker(rand.Uint64())
 	p.readAt, p.installedAt, p.probing = time.Time{}, time.Time{}, false
 	p.source.servedStale.Store(true)
@@ -116,7 +122,21 @@ func (p *prober) step(elapsed time.Duration) {
 			p.fail(err)
 		}
 	}
+	for addr, port := range p.tracker.DrainProvenPorts() {
+		if port == 0 {
+			p.provenPorts.Delete(addr)
+		} else {
+			p.provenPorts.Store(addr, port)
+		}
+	}
 	p.publish()
+}
+
+// provenPort is a TCP port of a pool address from which this node's last probe had a pod's answer, or zero.
+func (p *prober) provenPort(addr netip.Addr) uint16 {
+	stored, _ := p.provenPorts.Load(addr)
+	port, _ := stored.(uint16)
+	return port
 }
 
 // readTargets costs a pass over all records, so it waits longer the more there are.

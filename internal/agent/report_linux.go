@@ -19,9 +19,11 @@ import (
 
 // The limits of the NodeReport's schema.
 const (
-	maxLinks        = 256
-	maxRanges       = 16384
-	maxForeign      = 256
+	maxLinks   = 256
+	maxRanges  = 16384
+	maxForeign = 256
+	// maxForwarded covers every default node port, in both families and with two protocols.
+	maxForwarded    = 12288
 	maxAPIAddresses = 16
 	maxProblems     = 64
 	maxMessage      = 1024
@@ -57,7 +59,7 @@ func (o observations) report() v1alpha1.Report {
 		Version:        version.String(),
 		HostPorts:      o.ports.ports,
 		Proxy:          v1alpha1.Proxy{Mode: string(o.mode), Forwarding: o.proxy.Forwarding},
-		ForwardedPorts: upTo(maxHostPorts, o.forwarded), ListsForwardedPorts: true,
+		ForwardedPorts: upTo(maxForwarded, o.forwarded), ListsForwardedPorts: true,
 		DeliveryFaults: upTo(maxProblems, o.faults),
 		Held:           upTo(maxRanges, ipam.Compact(o.view.Held)),
 		Unanswered:     upTo(maxRanges, ipam.Compact(o.view.Unanswered)),
@@ -96,7 +98,7 @@ func (o observations) problems() (problems []v1alpha1.Problem) {
 			"Use Linux 5.4 or later with nf_tables and nft_ct, and give the agent NET_ADMIN and NET_RAW.")
 	}
 	if err := o.failures.filter; err != nil {
-		add("FilterFailed", "", "The agent cannot write its packet filter, so it serves no node address, BGP route or source range: "+firstLine(err),
+		add(model.ProblemFilterFailed, "", "The agent cannot write its packet filter, so it serves no node address, BGP route or source range: "+firstLine(err),
 			"Use a kernel with nf_tables and nft_fib_inet, and give the agent NET_ADMIN.")
 	}
 	if err := o.failures.arp; err != nil && o.mode.BindsAddresses() {

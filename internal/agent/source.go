@@ -66,7 +66,7 @@ func newSource(nodeName string, servers *kube.APIServers, log *slog.Logger) *sou
 	s.contact.changed = s.servedChanged.send
 	s.addresses.mu, s.nodeServices.mu, s.nodes.mu, s.slices.mu, s.reports.mu = &s.mu, &s.mu, &s.mu, &s.mu, &s.mu
 	s.addresses.reduce, s.addresses.changed = reduceAddress, s.addressChanged
-	s.nodeServices.reduce, s.nodeServices.changed = s.reduceNodeService, s.nodeServiceChanged
+	s.nodeServices.reduce, s.nodeServices.changed = reduceNodeService, s.nodeServiceChanged
 	s.nodes.reduce = reduceNode
 	s.nodes.changed = func(node) {
 		s.changed.send()
@@ -220,13 +220,8 @@ func reduceAddress(record *v1alpha1.Address) (*v1alpha1.AddressSpec, bool) {
 	return &spec, recordName(&spec) == record.Name
 }
 
-// reduceNodeService keeps the addresses that need rules on this node. Another node's own need none if that node forwards them.
-func (s *source) reduceNodeService(service *v1alpha1.NodeService) (v1alpha1.NodeServiceSpec, bool) {
-	spec := service.Spec
-	spec.Addresses = slices.Clone(slices.DeleteFunc(spec.Addresses, func(a v1alpha1.NodeAddress) bool {
-		return a.Node != s.nodeName && spec.Forward && a.Private == ""
-	}))
-	return spec, len(spec.Addresses) > 0
+func reduceNodeService(service *v1alpha1.NodeService) (v1alpha1.NodeServiceSpec, bool) {
+	return service.Spec, len(service.Spec.Addresses) > 0
 }
 
 func reduceNode(object *corev1.Node) (node, bool) {
@@ -238,7 +233,8 @@ func reduceNode(object *corev1.Node) (node, bool) {
 		n.Address = n.Internal[0].String()
 	}
 	n.NetworkUnavailable = slices.ContainsFunc(object.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeNetworkUnavailable && c.Status == corev1.ConditionTrue
+		// Calico says so whenever its pod restarts, while the kernel goes on forwarding. The probes judge that case.
+		return c.Type == corev1.NodeNetworkUnavailable && c.Status == corev1.ConditionTrue && c.Reason != "CalicoIsDown"
 	})
 	return n, true
 }

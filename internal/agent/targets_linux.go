@@ -82,6 +82,9 @@ func (s served) target(key delivery.Key, uses []v1alpha1.ServiceUse, byNodePort 
 			target.Endpoints += endpoints.localDigest
 		case !use.Local && endpoints.fitness != 0:
 			target.Endpoints += endpoints.digest
+			if len(endpoints.elsewhere) > 1 {
+				target.OwnPods = append(target.OwnPods, endpoints.onNode...)
+			}
 		default:
 			continue
 		}

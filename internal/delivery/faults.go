@@ -13,35 +13,53 @@ func (t *Tracker) settle(f flight, trace Trace, answered []netip.AddrPort) bool 
 	target := f.target
 	reason := judge(f.Probe, trace, t.node)
 	if reason != "" && t.now-f.sentAt < replyTimeout {
-		if target.due == 0 && f.sentAt > target.passedAt && !t.awaitsFirstRule(target, reason) {
+		if target.due == 0 && f.sentAt > target.passedAt && target.filteredBy != reason && !t.awaitsFirstRule(target, reason) {
 			t.schedule(target, t.now)
 		}
 		return false
 	}
-	if reason == "" {
-		target.admitsOnlyClients = false
-	} else if mayAdmitClients(reason) && t.clientsGetThrough(target, answered) {
-		target.admitsOnlyClients, reason = true, ""
-	}
 	if !t.node.ProxyDown || reason == "" && !target.everPassed {
 		target.synced = target.Endpoints
-	} else if reason == "" && target.synced != target.Endpoints {
-		target.class.pass(f.sentAt)
-		target.miss(f.sentAt, model.FaultStaleProxyRules)
-		t.attended[target] = true
-		return true
 	}
 	switch {
 	case reason == "":
-		t.pass(target, f.sentAt)
+		t.delivered(f, trace)
+	case f.sentAt <= target.passedAt:
 	case t.awaitsFirstRule(target, reason):
 		t.schedule(target, t.now+(t.now-target.addedAt)/4)
+	case reason == target.filteredBy:
+	case mayAdmitClients(reason) && t.clientsGetThrough(target, answered):
+		t.pass(target, t.now)
+		target.filteredBy, target.shownUntil = reason, 0
 	default:
+		endpoint := trace.endpoint().Addr()
+		target.missedElsewhere = reason != model.FaultNoProxyRule && endpoint.IsValid() && !slices.Contains(target.OwnPods, endpoint)
+		target.filteredBy, target.ownAnswers = "", 0
 		target.miss(f.sentAt, reason)
 		target.class.miss(f.sentAt, reason)
 		t.attended[target] = true
+		t.prove(target, 0)
 	}
 	return true
+}
+
+// delivered takes a probe that reached a pod.
+func (t *Tracker) delivered(f flight, trace Trace) {
+	target := f.target
+	target.nextPort, target.filteredBy = f.port, ""
+	if f.Protocol == tcp && f.To.Addr() == target.Addr && (trace.Replier.IsValid() || trace.Local.IsValid()) {
+		t.prove(target, f.To.Port())
+	}
+	switch {
+	case target.synced != target.Endpoints:
+		target.class.pass(f.sentAt)
+		target.miss(f.sentAt, model.FaultStaleProxyRules)
+		t.attended[target] = true
+	case target.misses > 0 && target.missedElsewhere && target.ownAnswers < maxOwnAnswers && slices.Contains(target.OwnPods, trace.endpoint().Addr()):
+		target.ownAnswers++
+	default:
+		t.pass(target, f.sentAt)
+	}
 }
 
 func (t *Tracker) schedule(target *target, due Time) {
@@ -58,8 +76,8 @@ func (t *Tracker) awaitsFirstRule(target *target, reason string) bool {
 // clientsGetThrough waits until the kernel has forgotten the answers from before the probes began to fail.
 func (t *Tracker) clientsGetThrough(target *target, answered []netip.AddrPort) bool {
 	const answersRemembered = 3 * time.Second
-	if target.admitsOnlyClients || target.misses == 0 || t.now-target.since <= answersRemembered {
-		return target.admitsOnlyClients
+	if target.misses == 0 || t.now-target.since <= answersRemembered {
+		return false
 	}
 	return slices.ContainsFunc(target.Ports, func(port Port) bool {
 		return slices.Contains(answered, netip.AddrPortFrom(target.Addr, port.Number))
@@ -71,7 +89,7 @@ func (t *Tracker) pass(target *target, sentAt Time) {
 		t.startAfresh(target.class)
 	}
 	target.pass(sentAt)
-	target.everPassed = true
+	target.everPassed, target.tested = true, true
 	// A probe from before a change says nothing of it.
 	if sentAt >= target.changedAt+syncDelay {
 		target.due = 0
@@ -110,7 +128,7 @@ func (t *Tracker) judgeTargets() {
 	retryEvery := roundEvery * time.Duration(1+failing/retriesPerRound)
 	for target := range t.attended {
 		t.judgeTarget(target, retryEvery)
-		if target.fault.Reason == "" && target.due == 0 && target.misses == 0 {
+		if target.fault.Reason == "" && target.due == 0 && target.misses == 0 && (target.tested || !t.starting) {
 			delete(t.attended, target)
 		}
 	}
@@ -127,6 +145,8 @@ func (t *Tracker) judgeTarget(target *target, retryEvery time.Duration) {
 	case target.failing():
 		target.fault = Fault{Reason: target.reason, Confirmed: target.lasted(t.now, t.confirmationTime(target))}
 		target.shownUntil = max(target.shownUntil, t.now+holdDown+retryEvery)
+	case target.filteredBy != "":
+		target.fault = Fault{Reason: model.FaultProbesFiltered}
 	case t.now < target.shownUntil:
 		target.fault.Confirmed = false
 	default:

@@ -5,6 +5,7 @@
 package delivery
 
 import (
+	"cmp"
 	"net/netip"
 
 	"berth.dev/berth/internal/model"
@@ -35,6 +36,9 @@ type Target struct {
 	Ports []Port
 	// Endpoints changes when the endpoints do.
 	Endpoints uint64
+	// OwnPods lists the endpoints on this node, if at least two other nodes have some too.
+	// Their answers say nothing of the way to those others. One other node alone may simply be dead.
+	OwnPods []netip.Addr
 }
 
 // Port is one way to probe a Target.
@@ -62,6 +66,9 @@ type Trace struct {
 	// Replier is the source of the answer.
 	Replier netip.AddrPort
 }
+
+// endpoint is the pod that the probe was led to.
+func (t Trace) endpoint() netip.AddrPort { return cmp.Or(t.Sent, t.Local, t.AfterNAT) }
 
 // Node is what the agent knows of its node without probing.
 type Node struct {

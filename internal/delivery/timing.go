@@ -18,6 +18,8 @@ const (
 	replyTimeout = time.Second
 	// minMisses in a row make a fault. Fewer happen by chance while a dead node's pods are still endpoints.
 	minMisses = 6
+	// maxOwnAnswers in a row show that kube-proxy no longer uses other nodes' pods.
+	maxOwnAnswers = 30
 	// minExtraRounds must deliver nothing before a whole class is suspected.
 	minExtraRounds = 3
 	// confirmAfter outlasts a round and minMisses, in which another node sees a fault that it shares.

@@ -24,9 +24,10 @@ type Tracker struct {
 	roundAt  Time
 
 	unavailable, api condition
-	// starting is true from the first Targets until a round of them has ended.
+	// starting is true from the first Targets until each has passed or failed.
 	starting, started bool
-	startedAt         Time
+	// provenPorts has the changes since DrainProvenPorts.
+	provenPorts map[netip.Addr]uint16
 }
 
 // class has the Targets that take one way through the node, and the streak of all their probes.
@@ -89,10 +90,14 @@ type target struct {
 	// due is when to probe outside the rounds, or zero.
 	due                Time
 	addedAt, changedAt Time
-	probes             int
-	everPassed         bool
-	// admitsOnlyClients is true once clients have had answers while probes had none.
-	admitsOnlyClients bool
+	// nextPort is a place in Ports. It stays on one that passes.
+	nextPort           int
+	everPassed, tested bool
+	// missedElsewhere is true if the last miss was of another node's pod. ownAnswers counts this node's answers since.
+	missedElsewhere bool
+	ownAnswers      int
+	// filteredBy is the reason for which probes fail, once clients have had answers all the same.
+	filteredBy string
 	// synced is Endpoints as it was while kube-proxy last worked.
 	synced uint64
 }
@@ -101,6 +106,7 @@ type target struct {
 type flight struct {
 	Probe
 	target *target
+	port   int
 	sentAt Time
 }
 
@@ -127,6 +133,7 @@ func (t *Tracker) SetTargets(targets []Target) {
 			t.targets[given.Key] = t.add(given)
 			continue
 		}
+		known.OwnPods = given.OwnPods
 		if known.Endpoints != given.Endpoints || !slices.Equal(known.Ports, given.Ports) {
 			t.change(known, given)
 		}
@@ -136,7 +143,7 @@ func (t *Tracker) SetTargets(targets []Target) {
 	t.forget(before)
 	if !t.started {
 		t.started, t.starting = true, len(targets) > 0
-		t.startedAt, t.roundAt = t.now, t.now
+
 	}
 }
 
@@ -149,6 +156,7 @@ func (t *Tracker) add(given Target) *target {
 	} else {
 		// An agent that has just started cannot tell which Targets are new, and few are.
 		added.synced, added.everPassed, added.changedAt = given.Endpoints, true, -changeWindow
+		added.due, t.attended[added] = t.now+1, true
 	}
 	return added
 }
@@ -172,6 +180,7 @@ func (t *Tracker) forget(gone map[Key]*target) {
 	t.inFlight = slices.DeleteFunc(t.inFlight, func(f flight) bool { return isGone(f.target) })
 	for _, forgotten := range gone {
 		delete(t.attended, forgotten)
+		t.prove(forgotten, 0)
 		// The streak may have been this Target's alone.
 		if forgotten.misses > 0 {
 			forgotten.class.pass(t.now)
@@ -221,10 +230,34 @@ func (t *Tracker) Step(elapsed time.Duration, node Node, seen4, seen6 Observatio
 		return ended
 	})
 	t.judgeTargets()
-	if t.starting && t.roundAt > t.now && len(t.inFlight) == 0 || t.now-t.startedAt > confirmAfter {
-		t.starting = false
-	}
+	t.starting = t.starting && t.anyUntested()
 	return t.chooseProbes(), reset
+}
+
+func (t *Tracker) anyUntested() bool {
+	for target := range t.attended {
+		if !target.tested && !target.failing() && target.everPassed {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *Tracker) prove(target *target, port uint16) {
+	if target.Service != "" {
+		return
+	}
+	if t.provenPorts == nil {
+		t.provenPorts = map[netip.Addr]uint16{}
+	}
+	t.provenPorts[target.Addr] = port
+}
+
+// DrainProvenPorts gives, for the pool addresses probed since the last call, the TCP port on which a pod answered, or zero.
+func (t *Tracker) DrainProvenPorts() map[netip.Addr]uint16 {
+	changes := t.provenPorts
+	t.provenPorts = nil
+	return changes
 }
 
 func (t *Tracker) chooseProbes() (probes []Probe) {
@@ -261,8 +294,9 @@ func (t *Tracker) chooseProbes() (probes []Probe) {
 }
 
 func (t *Tracker) probe(target *target) Probe {
-	port := target.Ports[target.probes%len(target.Ports)]
-	target.probes++
+	index := target.nextPort % len(target.Ports)
+	port := target.Ports[index]
+	target.nextPort = index + 1
 	t.serial++
 	source := Sources4.Addr()
 	if port.To.Addr().Is6() {
@@ -274,7 +308,7 @@ func (t *Tracker) probe(target *target) Probe {
 		source = source.Next()
 	}
 	probe := Probe{Protocol: port.Protocol, From: netip.AddrPortFrom(source, uint16(firstPort+t.serial%ports)), To: port.To}
-	t.inFlight = append(t.inFlight, flight{probe, target, t.now})
+	t.inFlight = append(t.inFlight, flight{probe, target, index, t.now})
 	return probe
 }
 

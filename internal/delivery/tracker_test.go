@@ -42,7 +42,7 @@ func someTargets(count int) (targets []Target) {
 // newNode has run for some seconds with no fault. The seed also sets the phase of its rounds.
 func newNode(seed uint64, targets []Target) *simNode {
 	n := &simNode{Tracker: NewTracker(seed), fate: always(answered), traces: map[uint16]Trace{}}
-	n.clock = -10*time.Second + time.Duration(seed%8)*Tick
+	n.clock = -20*time.Second + time.Duration(seed%8)*Tick
 	n.SetTargets(targets)
 	n.runUntil(0)
 	return n
@@ -244,7 +244,7 @@ func TestClientsThatGetThroughOutweighProbesThatDoNot(t *testing.T) {
 	n.runUntil(14 * time.Second)
 	n.clients = nil
 	n.runUntil(time.Minute)
-	if got := n.Verdict(); !got.Equal(Verdict{}) {
+	if got := n.fault(targets[0]); got != (Fault{Reason: model.FaultProbesFiltered}) {
 		t.Fatalf("got %+v", got)
 	}
 	n.fate = untranslated
@@ -272,5 +272,72 @@ func TestTheAPICountsOnlyIfItStaysAway(t *testing.T) {
 		if got := n.Verdict().API; got != step.want {
 			t.Errorf("at %v: got %+v, want %+v", step.until, got, step.want)
 		}
+	}
+}
+
+func TestTheNodesOwnPodDoesNotHideABrokenPodNetwork(t *testing.T) {
+	other := netip.MustParseAddrPort("198.19.2.2:8080")
+	for name, c := range map[string]struct {
+		others []Trace
+		want   bool
+	}{
+		"no other node's pod answers": {[]Trace{{AfterNAT: other, Forwarded: true, Sent: other}}, true},
+		"one of two other nodes is dead": {[]Trace{
+			{AfterNAT: other, Forwarded: true, Sent: other}, {AfterNAT: other, Forwarded: true, Sent: other, Replier: other},
+		}, false},
+	} {
+		targets, random := someTargets(1), rand.New(rand.NewPCG(1, 0))
+		targets[0].OwnPods = []netip.Addr{pod.Addr()}
+		n := newNode(1, targets)
+		n.fate = func(Probe) Trace {
+			if random.IntN(3) == 0 {
+				return answered
+			}
+			return c.others[random.IntN(len(c.others))]
+		}
+		for now := 12 * time.Second; now < time.Minute; now += Tick {
+			n.runUntil(now)
+			if got := n.fault(targets[0]); got.Confirmed != c.want {
+				t.Fatalf("%s: at %v the fault is %+v", name, now, got)
+			}
+		}
+	}
+}
+
+func TestOneOpenPortAmongManyIsEnough(t *testing.T) {
+	targets := someTargets(1)
+	for number := range uint16(30) {
+		targets[0].Ports = append(targets[0].Ports, Port{tcp, 100 + number, netip.AddrPortFrom(targets[0].Addr, 100+number)})
+	}
+	n := newNode(1, targets)
+	n.fate = func(probe Probe) Trace {
+		if probe.To.Port() == 80 {
+			return answered
+		}
+		return dropped
+	}
+	for now := Tick; now < time.Minute; now += Tick {
+		n.runUntil(now)
+		if got := n.fault(targets[0]); got.Reason != "" {
+			t.Fatalf("at %v: %+v", now, got)
+		}
+	}
+	if got := n.DrainProvenPorts()[targets[0].Addr]; got != 80 {
+		t.Errorf("the proven port is %d", got)
+	}
+}
+
+func TestAnAgentThatStartsIsCautiousUntilItHasProbedEverything(t *testing.T) {
+	targets := someTargets(500)
+	n := &simNode{Tracker: NewTracker(1), fate: only(targets[250], always(unanswered)), traces: map[uint16]Trace{}}
+	n.SetTargets(targets)
+	for now := Tick; now < 30*time.Second; now += Tick {
+		n.runUntil(now)
+		if !n.Verdict().Cautious && n.fault(targets[250]).Reason == "" {
+			t.Fatalf("at %v it would take the address from a node that knows better", now)
+		}
+	}
+	if n.Verdict().Cautious {
+		t.Error("it stays cautious")
 	}
 }

@@ -20,8 +20,6 @@ type Want struct {
 	// ClaimLimit, if set, is the most fitness that the node shows while it does not hold the address.
 	// A node that doubts itself keeps what it has, and takes nothing from another that may be no worse.
 	ClaimLimit Fitness
-	// Port, if set, is a TCP port of the address that any node may connect to.
-	Port uint16
 	// Timeout is the least silence after which the address leaves its holder.
 	Timeout time.Duration
 }
@@ -40,6 +38,9 @@ type Config struct {
 	// Gateway, if valid, is the machine by which a node tells that it is still connected.
 	Gateway netip.Addr
 	Wants   []Want
+	// ProvenPort, if set, gives a TCP port of an address that this node has just reached a pod by, or zero.
+	// It is asked only about a holder whose agent is silent.
+	ProvenPort func(netip.Addr) uint16
 }
 
 // Output is what a Machine asks of the world.

@@ -100,3 +100,15 @@ func TestANewMACIsAnnouncedAtOnce(t *testing.T) {
 	s.reconfigure(n)
 	s.untilServed(10*ms, "after the MAC changed")
 }
+
+func TestServicesWithNoPodsAreNoReasonToEvict(t *testing.T) {
+	seeds(t, 7, func(s *sim) {
+		s.provenPort = 0
+		holder := s.boot().holder()
+		s.requireStill("its agent restarts slowly", func() {
+			holder.tornDown = true
+			s.killAgent(holder)
+			s.run(20 * time.Second)
+		})
+	})
+}

@@ -54,6 +54,9 @@ type sim struct {
 	// suppressed is the table of a switch that answers ARP and NDP itself, as in EVPN. It is nil on any other.
 	suppressed map[netip.Addr]*node
 
+	// provenPort is zero if the Services have no pods.
+	provenPort uint16
+
 	takes, releases int
 	doubled         int // takes of an address that another running kernel had
 }
@@ -82,7 +85,7 @@ func (n *node) String() string { return fmt.Sprintf("n%d", n.index) }
 
 func newSim(t *testing.T, seed uint64, nodes, addresses int) *sim {
 	s := &sim{
-		t: t, random: rand.New(rand.NewPCG(seed, 0)), gateway: gatewayAddr,
+		t: t, random: rand.New(rand.NewPCG(seed, 0)), gateway: gatewayAddr, provenPort: 80,
 		byMAC: map[elect.MAC]*node{}, neighbour: map[netip.Addr]*node{},
 	}
 	s.latency = func() time.Duration { return 50*time.Microsecond + s.upTo(ms/2) }
@@ -124,9 +127,10 @@ func (s *sim) config(n *node) elect.Config {
 	config := elect.Config{
 		Self: elect.Sender{Group: 1, ID: elect.NodeID(n.String())}, MAC: n.mac,
 		Up: n.wired, Fitness: n.fitness, Gateway: s.gateway, Handover: s.oldTool != nil,
+		ProvenPort: func(netip.Addr) uint16 { return s.provenPort },
 	}
 	for _, addr := range s.addrs {
-		config.Wants = append(config.Wants, elect.Want{Addr: addr, Fitness: n.fitness, ClaimLimit: n.claimLimit, Port: 80, Timeout: s.timeout})
+		config.Wants = append(config.Wants, elect.Want{Addr: addr, Fitness: n.fitness, ClaimLimit: n.claimLimit, Timeout: s.timeout})
 	}
 	return config
 }

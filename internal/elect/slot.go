@@ -24,7 +24,6 @@ type slot struct {
 	addr       netip.Addr
 	fitness    Fitness
 	claimLimit Fitness
-	port       uint16
 	timeout    time.Duration
 	wantedIn   uint64
 	phase      phase
@@ -88,7 +87,7 @@ func (m *Machine) want(want Want) {
 		s = m.addSlot(want.Addr)
 	}
 	before := s.shownFitness()
-	s.fitness, s.claimLimit, s.port = want.Fitness, want.ClaimLimit, want.Port
+	s.fitness, s.claimLimit = want.Fitness, want.ClaimLimit
 	s.timeout, s.wantedIn = want.Timeout, m.configured
 	switch {
 	case !known:

@@ -35,10 +35,11 @@ type View struct {
 
 // Engine holds addresses. One goroutine drives it; each link in use gets another.
 type Engine struct {
-	owner   host.Owner
-	log     *slog.Logger
-	changed chan struct{}
-	running sync.WaitGroup
+	owner      host.Owner
+	log        *slog.Logger
+	changed    chan struct{}
+	running    sync.WaitGroup
+	provenPort func(netip.Addr) uint16
 
 	links    map[int]*link
 	failures map[string]error
@@ -47,9 +48,9 @@ type Engine struct {
 	portSecurity bool
 }
 
-// New returns an Engine, which starts nothing until Apply.
-func New(owner host.Owner, log *slog.Logger) *Engine {
-	return &Engine{owner: owner, log: log, changed: make(chan struct{}, 1), links: map[int]*link{}}
+// New returns an Engine, which starts nothing until Apply. provenPort is as in elect.Config, and may be nil.
+func New(owner host.Owner, log *slog.Logger, provenPort func(netip.Addr) uint16) *Engine {
+	return &Engine{owner: owner, log: log, provenPort: provenPort, changed: make(chan struct{}, 1), links: map[int]*link{}}
 }
 
 // Changed signals that View may have changed.
@@ -83,6 +84,13 @@ func (e *Engine) Apply(network host.Network, desired Desired) error {
 	}
 	for index, device := range wanted {
 		settings := newSettings(device, desired, e.owner)
+		station := settings.station
+		settings.config.ProvenPort = func(addr netip.Addr) uint16 {
+			if e.provenPort == nil || !station.CanConnect(addr) {
+				return 0
+			}
+			return e.provenPort(addr)
+		}
 		if l := e.links[index]; l != nil {
 			l.configure(settings)
 		} else if err := e.start(settings, adopted[index]); err != nil {

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"encoding/binary"
 	"errors"
 	"slices"
 
@@ -29,19 +30,19 @@ func dump(family int, kind netlink.HeaderType, request []byte) ([]netlink.Messag
 	return nil, errors.New("the list kept changing")
 }
 
-// change sends rtnetlink requests of one kind, and returns the first error. It is no error to delete what is gone.
-func change(kind netlink.HeaderType, flags netlink.HeaderFlags, requests [][]byte) (first error) {
+// request sends requests of one kind, and returns the first error. It is no error to delete what is gone.
+func request(family int, kind netlink.HeaderType, flags netlink.HeaderFlags, requests [][]byte) (first error) {
 	if len(requests) == 0 {
 		return nil
 	}
-	conn, err := netlink.Dial(unix.NETLINK_ROUTE, nil)
+	conn, err := netlink.Dial(family, nil)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	header := netlink.Header{Type: kind, Flags: netlink.Request | netlink.Acknowledge | flags}
-	for _, request := range requests {
-		_, err := conn.Execute(netlink.Message{Header: header, Data: request})
+	for _, data := range requests {
+		_, err := conn.Execute(netlink.Message{Header: header, Data: data})
 		if first == nil && !isGone(err) {
 			first = err
 		}
@@ -86,4 +87,21 @@ func readEvents(conn *netlink.Conn, size int, handle func([]byte)) error {
 		}
 	})
 	return errors.Join(err, failure)
+}
+
+func aligned(length int) int { return (length + 3) &^ 3 }
+
+// attribute finds the data of one attribute, or returns nil. It copies nothing, as thousands of messages may come.
+func attribute(attributes []byte, kind uint16) []byte {
+	for len(attributes) >= unix.SizeofNlAttr {
+		length := int(binary.NativeEndian.Uint16(attributes))
+		if length < unix.SizeofNlAttr || length > len(attributes) {
+			break
+		}
+		if binary.NativeEndian.Uint16(attributes[2:])&^netlink.Nested == kind {
+			return attributes[unix.SizeofNlAttr:length]
+		}
+		attributes = attributes[min(len(attributes), aligned(length)):]
+	}
+	return nil
 }

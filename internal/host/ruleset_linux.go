@@ -67,19 +67,6 @@ func (r *commitReader) read(events []byte) (foreign bool) {
 	return foreign
 }
 
-func aligned(length int) int { return (length + 3) &^ 3 }
-
-// textAttribute copies nothing else: kube-proxy's commits bring thousands of rules.
 func textAttribute(attributes []byte, kind uint16) string {
-	for len(attributes) >= unix.SizeofNlAttr {
-		length := int(binary.NativeEndian.Uint16(attributes))
-		if length < unix.SizeofNlAttr || length > len(attributes) {
-			break
-		}
-		if binary.NativeEndian.Uint16(attributes[2:]) == kind {
-			return string(bytes.TrimRight(attributes[unix.SizeofNlAttr:length], "\x00"))
-		}
-		attributes = attributes[min(len(attributes), aligned(length)):]
-	}
-	return ""
+	return string(bytes.TrimRight(attribute(attributes, kind), "\x00"))
 }

@@ -52,19 +52,19 @@ func Unbind(owner Owner) error {
 		switch {
 		case a.owner != owner:
 		case a.isAnchor():
-			anchors = append(anchors, a.request())
+			anchors = append(anchors, a.message())
 		default:
-			addresses = append(addresses, a.request())
+			addresses = append(addresses, a.message())
 		}
 	}
-	if err := change(unix.RTM_DELADDR, 0, append(addresses, anchors...)); err != nil {
+	if err := request(unix.NETLINK_ROUTE, unix.RTM_DELADDR, 0, append(addresses, anchors...)); err != nil {
 		return fmt.Errorf("unbind the addresses of an earlier release: %w", err)
 	}
 	return nil
 }
 
-// request names the address in a struct ifaddrmsg.
-func (a address) request() []byte {
+// message names the address in a struct ifaddrmsg.
+func (a address) message() []byte {
 	addr := a.prefix.Addr()
 	header := []byte{familyOf(addr).number, byte(a.prefix.Bits()), 0, 0}
 	header = binary.NativeEndian.AppendUint32(header, uint32(a.link))

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -203,8 +204,8 @@ func ReportFromAPI(in *v1alpha1.NodeReport) *model.Report {
 		Node: in.Name, Links: mapped(report.Links, LinkFromAPI),
 		ProxyMode: model.ProxyMode(report.Proxy.Mode), Forwarding: report.Proxy.Forwarding,
 		ForwardedPorts: forwardedPortsFromAPI(report.ForwardedPorts), OmitsForwardedPorts: !report.ListsForwardedPorts,
-		DeliveryFaults: mapped(report.DeliveryFaults, deliveryFaultFromAPI),
-		Held:           ipam.Expand(report.Held), Unanswered: ipam.Expand(report.Unanswered),
+
+		Held: ipam.Expand(report.Held), Unanswered: ipam.Expand(report.Unanswered),
 		Foreign:      map[netip.Addr]string{},
 		APIAddresses: parsed(report.APIAddresses, ipam.ParseAddr),
 		Listeners: mapped(report.HostPorts, func(p v1alpha1.HostPort) model.Listener {
@@ -213,6 +214,13 @@ func ReportFromAPI(in *v1alpha1.NodeReport) *model.Report {
 		Problems:   mapped(report.Problems, func(p v1alpha1.Problem) model.Problem { return model.Problem(p) }),
 		Sessions:   mapped(report.Sessions, func(s v1alpha1.RouterSession) model.Session { return sessionFromAPI(in.Name, s.Router, s.SessionState) }),
 		Advertised: ipam.Expand(report.Advertised),
+	}
+	for _, reported := range report.DeliveryFaults {
+		if fault := deliveryFaultFromAPI(reported); fault.Reason != model.FaultProbesFiltered {
+			out.DeliveryFaults = append(out.DeliveryFaults, fault)
+		} else {
+			out.Unproven = append(out.Unproven, slices.SortedFunc(maps.Keys(fault.Services), model.Key.Compare)...)
+		}
 	}
 	for _, answer := range report.Foreign {
 		if addr, err := ipam.ParseAddr(answer.Address); err == nil {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"net/netip"
+	"slices"
 
 	"berth.dev/berth/internal/elect"
 )
@@ -60,13 +61,22 @@ func AppendEmpty(b []byte, protocol byte, from, to netip.AddrPort) []byte {
 
 // appendConnect varies its port: the holder would translate a known flow even after its rules are gone.
 func (s Station) appendConnect(b []byte, frame elect.Frame) []byte {
-	source := s.source(frame.Addr)
-	if !source.IsGlobalUnicast() {
+	source := s.globalSource(frame.Addr)
+	if !source.IsValid() {
 		return b
 	}
 	from := netip.AddrPortFrom(source, firstConnectPort|frame.Serial)
 	b = s.appendEthernet(b, frame.Peer, etherTypeOf(frame.Addr))
 	return AppendTCP(b, from, netip.AddrPortFrom(frame.Addr, frame.Port), SYN)
+}
+
+// CanConnect reports whether the node has an address to send a Connect from.
+func (s Station) CanConnect(addr netip.Addr) bool { return s.globalSource(addr).IsValid() }
+
+// globalSource is never link-local, since the holder would not forward such a packet.
+func (s Station) globalSource(addr netip.Addr) netip.Addr {
+	s.Addresses = slices.DeleteFunc(slices.Clone(s.Addresses), func(own netip.Prefix) bool { return !own.Addr().IsGlobalUnicast() })
+	return s.source(addr)
 }
 
 func etherTypeOf(addr netip.Addr) uint16 {

@@ -42,6 +42,8 @@ type Report struct {
 	// ForwardedPorts holds the ports that the agent passes on to node ports.
 	ForwardedPorts map[ForwardedPort]bool
 	DeliveryFaults []DeliveryFault
+	// Unproven lists the Services on node addresses that admit clients and not the node's probes.
+	Unproven []Key
 }
 
 // ForwardedPort is a port of a published address.

@@ -51,4 +51,10 @@ const (
 	FaultStaleProxyRules    = "StaleProxyRules"
 	FaultAPIUnreachable     = "APIUnreachable"
 	FaultNodeDeleted        = "NodeDeleted"
+	// FaultProbesFiltered is no fault of delivery: clients get through where probes do not.
+	// It tells other nodes, whose probes fail too, that this one is no better than they are.
+	FaultProbesFiltered = "ProbesFiltered"
 )
+
+// ProblemFilterFailed is the reason of a node whose agent cannot write its nftables rules.
+const ProblemFilterFailed = "FilterFailed"

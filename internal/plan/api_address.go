@@ -73,15 +73,8 @@ func (d *decider) apiAddressPortClash(record *model.Record, port model.Port) *fi
 
 // controlPlanePortUser names what else has a port on a node that may hold the address, or is nil.
 func (d *decider) controlPlanePortUser(record *model.Record, port model.Port) *finding {
-	nodes := filter(d.net.agents, func(n *node) bool {
-		_, labelled := n.Labels[model.LabelControlPlane]
-		return labelled
-	})
-	if len(nodes) == 0 {
-		nodes = d.net.agents
-	}
 	pods := d.podsOn(port)
-	for _, n := range nodes {
+	for _, n := range d.controlPlanes() {
 		if user := d.portUser(n, model.NodeAddress{Node: n.Name, Addr: record.Addr}, port, pods[n.Name]); user != nil {
 			return user
 		}
@@ -89,9 +82,10 @@ func (d *decider) controlPlanePortUser(record *model.Record, port model.Port) *f
 	return nil
 }
 
-// yetToForward lists the live nodes that could forward the ports of the API server's address, and do not.
+// yetToForward lists the live control planes that could forward the ports of the API server's address, and do not.
 func (d *decider) yetToForward(record *model.Record, ports []model.ServicePort) []*node {
-	return filter(d.net.agents, func(n *node) bool {
+	return filter(d.controlPlanes(), func(n *node) bool {
+
 		if !n.Ready || n.Lost || len(d.downAgents[n.Name]) > 0 || d.net.usesEBPF(n) {
 			return false
 		}
@@ -146,4 +140,33 @@ func (d *decider) apiAddressHealth(record *model.Record) []*finding {
 		findings = append(findings, d.loneIPVS())
 	}
 	return findings
+}
+
+// controlPlanes lists the nodes that may hold the API server's address: all, if none has the label.
+func (d *decider) controlPlanes() []*node {
+	nodes := filter(d.net.agents, func(n *node) bool {
+		_, labelled := n.Labels[model.LabelControlPlane]
+		return labelled
+	})
+	if len(nodes) == 0 {
+		return d.net.agents
+	}
+	return nodes
+}
+
+// stopForwarding takes a refused Service's node ports out of the record of the API server's address.
+// Agents forward by the record, whatever the status says. The Service keeps its claim to the ports.
+func (d *decider) stopForwarding(record *model.Record) {
+	i := record.UseIndex(d.svc.Key)
+	hasNodePort := func(port model.ServicePort) bool { return !lacksNodePort(port) }
+	if !record.APIServer || i < 0 || !slices.ContainsFunc(record.Uses[i].Ports, hasNodePort) {
+		return
+	}
+	next := *record
+	next.Uses = slices.Clone(record.Uses)
+	next.Uses[i].Ports = nil
+	for _, port := range record.Uses[i].Ports {
+		next.Uses[i].Ports = append(next.Uses[i].Ports, model.ServicePort{Port: port.Port})
+	}
+	d.out.Records = append(d.out.Records, next)
 }

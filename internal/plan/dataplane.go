@@ -31,8 +31,16 @@ func (d *decider) shouldForward() bool {
 	}
 	// After a reboot the proxies have yet to start, and their mode is unknown: it may still be IPVS.
 	started := slices.ContainsFunc(d.net.agents, func(n *node) bool { return n.report.Forwarding })
-	if record := d.nodeServices[d.svc.Key]; record != nil && record.Forward && !started {
+	record := d.nodeServices[d.svc.Key]
+	forwarded := record != nil && record.Forward
+	if forwarded && !started {
 		return true
+	}
+	// An agent of the first release forwards to the published address, where nftables mode may have no node ports.
+	firstRelease := func(n *node) bool { return n.report.OmitsForwardedPorts && !n.Lost }
+	proxied := forwarded || slices.ContainsFunc(d.svc.Ingress, func(entry model.Ingress) bool { return entry.Proxy })
+	if !proxied && len(d.net.ipvs) == 0 && slices.ContainsFunc(d.net.agents, firstRelease) {
+		return false
 	}
 	return len(d.net.ebpf) == 0 && !slices.ContainsFunc(d.svc.Ports, lacksNodePort)
 }

@@ -105,17 +105,35 @@ func TestNodeAddressesAreProxiedOnceTheirAgentsForward(t *testing.T) {
 		}, "[198.18.0.11] true SomeNodesSkipped", "Proxy", "80", "n2 does not forward"},
 		{"a new address on a node that has yet to be upgraded", func(s *scene) {
 			s.released, s.Reports[1].OmitsForwardedPorts = []string{"n2"}, true
+		}, serving, "VIP VIP", "80", ""},
+		{"the same under IPVS", func(s *scene) {
+			s.released, s.Reports[1].OmitsForwardedPorts = []string{"n2"}, true
+			s.setMode(model.ProxyIPVS)
 		}, serving, "Proxy Proxy", "80", ""},
+		{"an agent cannot write its rules", func(s *scene) {
+			s.settle()
+			s.Reports[1].Problems = []model.Problem{{Reason: model.ProblemFilterFailed}}
+		}, "[198.18.0.11] true NodeProblem", "Proxy", "80", "n2 reports FilterFailed"},
+		{"an agent stays down", func(s *scene) {
+			s.settle()
+			s.Pods = append(s.Pods, model.Pod{Key: model.Key{Name: "agent"}, Node: "n2", AgentDown: time.Time{}.Add(-time.Hour)})
+		}, "[198.18.0.11] true NodeProblem", "Proxy", "80", "n2 reports AgentDown"},
 		{"an upgrade of the controller alone", (*scene).servedByRelease, serving, "VIP VIP", "80", ""},
 		{"and then of one agent", func(s *scene) {
 			s.servedByRelease()
 			s.released = []string{"n2"}
+		}, serving, "VIP VIP", "80", ""},
+		{"and of both, of which one forwards", func(s *scene) {
+			s.servedByRelease()
+			s.released = []string{"n2"}
+			s.Reports[0].OmitsForwardedPorts, s.Reports[1].OmitsForwardedPorts = false, false
 		}, serving, "Proxy VIP", "80", ""},
 		{"and of one of two agents behind one router", func(s *scene) {
 			s.Nodes[0].ExternalAddress = "192.0.2.1"
 			s.Nodes[1].ExternalAddress = "192.0.2.1"
 			s.servedByRelease()
 			s.released = []string{"n2"}
+			s.Reports[0].OmitsForwardedPorts, s.Reports[1].OmitsForwardedPorts = false, false
 		}, "[192.0.2.1] true Serving", "VIP", "80", ""},
 		{"IPVS does not wait for agents that it cuts off", func(s *scene) {
 			s.servedByRelease()
@@ -318,4 +336,26 @@ func TestTemporaryAddressesAreNotPublished(t *testing.T) {
 			s.Reports[0].Links[0].TemporaryAddresses = []netip.Addr{ip("2001:db8::7")}
 		}, stable, ""},
 	})
+}
+
+func TestARefusedServiceIsNotForwardedOnTheAPIAddress(t *testing.T) {
+	s := newScene()
+	s.onAPIAddress()
+	s.settle()
+	s.web().Ports = tcp(6443)
+	s.settle()
+	if got := s.Records[0].Uses[0].Ports; len(s.web().Ingress) > 0 || len(got) != 1 || got[0].NodePort != 0 {
+		t.Errorf("the status has %v, and the record %+v", s.web().Ingress, got)
+	}
+}
+
+func TestAnAddressStaysInTheRecordWhileKubeProxyHasIt(t *testing.T) {
+	s := newScene()
+	s.DropsIPMode = true
+	s.settle()
+	s.web().Ports = tcp(80, 22)
+	decision := s.cluster().Decide(web, time.Time{})
+	if len(decision.Ingress) > 0 || decision.NodeService != nil && len(decision.NodeService.Addresses) == 0 {
+		t.Errorf("the status has %v, and the record is %+v", decision.Ingress, decision.NodeService)
+	}
 }

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -127,7 +128,10 @@ func (d *decider) refuseNodes(old *model.NodeService, refusal *finding) offer {
 		return result
 	}
 	next := *old
-	next.Addresses = nil
+	// The agents guard the hosts' ports on the listed addresses, which kube-proxy has until the status changes.
+	if !slices.ContainsFunc(d.svc.Ingress, isVIP) {
+		next.Addresses = nil
+	}
 	next.Ports = onlyAmong(old.Ports, d.svc.Ports)
 	d.writeNodeService(old, &next)
 	return result
@@ -151,9 +155,11 @@ type nodeEntry struct {
 	// ready is true if the node is known to act on the address as the plan needs.
 	ready bool
 	fault *model.DeliveryFault
+	// unproven is true if the node has no fault only because it cannot test the Service.
+	unproven bool
 }
 
-func (e nodeEntry) delivers() bool { return e.ready && e.fault == nil }
+func (e nodeEntry) delivers() bool { return e.ready && e.fault == nil && !e.unproven }
 
 // publishNodes picks, of the planned addresses, those that belong in the status now.
 func (d *decider) publishNodes(plan nodePlan, ports []model.ServicePort) offer {
@@ -201,11 +207,29 @@ func (d *decider) nodeEntries(plan nodePlan, family model.Family, ports []model.
 		trusted := n.report.OmitsForwardedPorts && !isShown
 		entries = append(entries, nodeEntry{
 			node: n, addr: address.Addr, shown: isShown, proxy: ingress.Proxy,
-			ready: !plan.forward || trusted || n.forwards(address.Addr, ports),
-			fault: n.serviceFault(d.svc.Key, family),
+			ready:    !plan.forward || trusted || n.forwards(address.Addr, ports),
+			unproven: n.report.OmitsForwardedPorts || slices.Contains(n.report.Unproven, d.svc.Key),
+			fault:    cmp.Or(d.forwardingFault(n, plan), n.serviceFault(d.svc.Key, family)),
 		})
 	}
 	return entries
+}
+
+// forwardingFault says why a node's agent cannot be relied on to pass ports on, or is nil.
+func (d *decider) forwardingFault(n *node, plan nodePlan) *model.DeliveryFault {
+	if !plan.forward {
+		return nil
+	}
+	for _, problem := range n.report.Problems {
+		if problem.Reason == model.ProblemFilterFailed {
+			return &model.DeliveryFault{Reason: problem.Reason, Message: problem.Message, Confirmed: true}
+		}
+	}
+	if !d.agentsLongDown([]*node{n}) {
+		return nil
+	}
+	return &model.DeliveryFault{Reason: "AgentDown", Confirmed: true, Message: "its agent has been down for over a minute, " +
+		"so the node's rules may be missing or out of date. See why with: kubectl -n " + model.Namespace + " get pods -o wide"}
 }
 
 // forwards reports whether the node's agent passes all of these ports of an address on to node ports.

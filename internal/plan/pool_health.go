@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"time"
@@ -148,21 +149,28 @@ const addressLifetime = time.Minute
 
 // unattended finds an address whose holder's agent has been down for too long to vouch for it.
 func (d *decider) unattended(record *model.Record, holders []*node) *finding {
+	if !d.agentsLongDown(holders) {
+		return nil
+	}
+	return failure(model.ReasonUnanswered, "The agent on %s has been down for over a minute, which is when %s expires there, and no other node has taken it. See why with: kubectl -n %s get pods -o wide",
+		nodeList(holders), record.Addr, model.Namespace)
+}
+
+// agentsLongDown reports whether the agents of all these nodes have been down for longer than addressLifetime.
+func (d *decider) agentsLongDown(nodes []*node) bool {
 	var left time.Duration
-	for _, n := range holders {
+	for _, n := range nodes {
 		if len(d.downAgents[n.Name]) == 0 {
-			return nil
+			return false
 		}
 		for key := range d.downAgents[n.Name] {
 			left = max(left, d.pods[key].AgentDown.Add(addressLifetime).Sub(d.now))
 		}
 	}
 	if left > 0 {
-		d.out.Recheck = min(left, addressLifetime)
-		return nil
+		d.out.Recheck = min(left, cmp.Or(d.out.Recheck, addressLifetime))
 	}
-	return failure(model.ReasonUnanswered, "The agent on %s has been down for over a minute, which is when %s expires there, and no other node has taken it. See why with: kubectl -n %s get pods -o wide",
-		nodeList(holders), record.Addr, model.Namespace)
+	return left <= 0
 }
 
 // unheard trusts a node that looked for the address in vain over a holder, whose last report outlives it.

@@ -160,6 +160,7 @@ func (d *decider) maintain(record *model.Record, publish bool) bool {
 	d.kept = append(d.kept, record.Addr)
 	// The nodes' proxy would do harm with the address, so it stays out of the status, and stays the Service's.
 	if d.portClash(record) != nil || d.unsafeToPublish(record) != nil {
+		d.stopForwarding(record)
 		return false
 	}
 	next := d.updated(record)

@@ -135,6 +135,7 @@ func (s *scene) apply(svc *model.Service, d Decision) {
 
 // reportForwarding has an agent forward what the records ask of its node.
 func (s *scene) reportForwarding(report *model.Report) {
+	report.OmitsForwardedPorts = report.OmitsForwardedPorts && slices.Contains(s.released, report.Node)
 	forwarded := map[model.ForwardedPort]bool{}
 	forward := func(addr netip.Addr, use model.Use) {
 		for _, port := range use.Ports {

@@ -51,7 +51,7 @@ func Run(ctx context.Context, settings Settings, log *slog.Logger) error {
 	}
 	defer unlock()
 	defer host.MarkVIPRunning()()
-	d := &daemon{Settings: settings, log: log, engine: hold.New(host.VIP, log), firewall: host.NewFirewall(host.VIP)}
+	d := &daemon{Settings: settings, log: log, engine: hold.New(host.VIP, log, nil), firewall: host.NewFirewall(host.VIP)}
 	defer d.handBack()
 	defer d.engine.Close()
 	if d.network, err = host.ReadNetwork(); err != nil {

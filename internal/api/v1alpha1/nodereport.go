@@ -84,7 +84,7 @@ type Report struct {
 
 	// ForwardedPorts lists the Service ports that the agent passes on to node ports: those
 	// of this node's addresses, and those of the API server's address.
-	// +kubebuilder:validation:MaxItems=4096
+	// +kubebuilder:validation:MaxItems=12288
 	// +optional
 	ForwardedPorts []ForwardedPort `json:"forwardedPorts,omitempty"`
 
