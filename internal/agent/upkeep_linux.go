@@ -1,0 +1,57 @@
+package agent
+
+import (
+	"context"
+	"runtime/debug"
+
+	"berth.dev/berth/internal/hold"
+	"berth.dev/berth/internal/host"
+	"berth.dev/berth/internal/pause"
+)
+
+func (a *agent) restoreRules(ctx context.Context) {
+	a.engine.RestoreRules()
+	a.firewall.Restore()
+	a.prober.restoreRules()
+	a.Log.Warn("another program deleted berth's nftables rules; wrote them again")
+	pause.For(ctx, hold.RestoreGap)
+}
+
+// expireVIPRoutes ends what berth vip left if it never returns. The kernel gives an IPv4 route no lifetime.
+func (a *agent) expireVIPRoutes() {
+	if len(a.seen.network.APIAddresses) == 0 || host.VIPRunning() {
+		a.vipMissedFor = 0
+		return
+	}
+	a.vipMissedFor += host.RenewEvery
+	if a.vipMissedFor <= host.Lifetime {
+		return
+	}
+	if err := host.SetLocalRoutes(nil); err != nil {
+		a.Log.Warn("cannot remove the routes that berth vip left; run berth vip --clean", "error", err)
+	}
+}
+
+// bridge keeps the addresses of an earlier run alive, until this one knows what is wanted.
+func (a *agent) bridge() {
+	if err := hold.Renew(host.Agent); err != nil {
+		a.Log.Warn("cannot renew the addresses that this node holds", "error", err)
+	}
+}
+
+// upkeep reports whether there is something to repair.
+func (a *agent) upkeep() bool {
+	switch {
+	case a.working.Load():
+	case a.source.nodeMissing():
+		a.Log.Warn(a.ready().Error())
+	default:
+		a.bridge()
+	}
+	a.expireVIPRoutes()
+	if a.busy {
+		a.busy = false
+		debug.FreeOSMemory()
+	}
+	return !a.firewall.Verify() || a.seen.failures.any() || len(a.seen.view.Failures) > 0 || a.hasFormer
+}
