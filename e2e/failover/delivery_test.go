@@ -314,7 +314,10 @@ func TestAHoldersOwnPodDoesNotHideItsBrokenPodNetwork(t *testing.T) {
 	addr := cluster.Deploy(t, "spread", nil, holders...).WaitAddresses(t, 1)[0]
 	waitRules(t, addr)
 	first := cluster.WaitHolder(t, addr)
+	cluster.Client.Probe(t, addr, 80) // a third of its connects will go on working
 	cluster.Drop(t, lab.From(first.Host)+"ip daddr 198.19.0.0/17")
+	began := time.Now()
 	waitMoved(t, addr, first)
+	t.Log("moved after", time.Since(began))
 	waitFault(t, first, model.FaultNoReply)
 }

@@ -12,6 +12,10 @@ import (
 func (t *Tracker) settle(f flight, trace Trace, answered []netip.AddrPort) bool {
 	target := f.target
 	reason := judge(f.Probe, trace, t.node)
+	if reason != "" && f.sentAt > target.passedAt {
+		endpoint := trace.endpoint().Addr()
+		target.missedElsewhere = reason != model.FaultNoProxyRule && endpoint.IsValid() && !slices.Contains(target.OwnPods, endpoint)
+	}
 	if reason != "" && t.now-f.sentAt < replyTimeout {
 		if target.due == 0 && f.sentAt > target.passedAt && target.filteredBy != reason && !t.awaitsFirstRule(target, reason) {
 			t.schedule(target, t.now)
@@ -32,8 +36,6 @@ func (t *Tracker) settle(f flight, trace Trace, answered []netip.AddrPort) bool 
 		t.pass(target, t.now)
 		target.filteredBy, target.shownUntil = reason, 0
 	default:
-		endpoint := trace.endpoint().Addr()
-		target.missedElsewhere = reason != model.FaultNoProxyRule && endpoint.IsValid() && !slices.Contains(target.OwnPods, endpoint)
 		target.filteredBy, target.ownAnswers = "", 0
 		target.miss(f.sentAt, reason)
 		target.class.miss(f.sentAt, reason)
@@ -55,11 +57,21 @@ func (t *Tracker) delivered(f flight, trace Trace) {
 		target.class.pass(f.sentAt)
 		target.miss(f.sentAt, model.FaultStaleProxyRules)
 		t.attended[target] = true
-	case target.misses > 0 && target.missedElsewhere && target.ownAnswers < maxOwnAnswers && slices.Contains(target.OwnPods, trace.endpoint().Addr()):
+	case slices.Contains(target.OwnPods, trace.endpoint().Addr()) && target.awaitsOtherPod():
 		target.ownAnswers++
+		target.ownPodAnswers = true
+		t.schedule(target, t.now)
 	default:
 		t.pass(target, f.sentAt)
 	}
+}
+
+// awaitsOtherPod reports whether to probe on until kube-proxy picks another node's pod. It may be set never to.
+func (t *target) awaitsOtherPod() bool {
+	if t.missedElsewhere {
+		return t.ownAnswers < maxOwnAnswers
+	}
+	return t.ownAnswers < minOwnAnswers
 }
 
 func (t *Tracker) schedule(target *target, due Time) {
@@ -76,7 +88,8 @@ func (t *Tracker) awaitsFirstRule(target *target, reason string) bool {
 // clientsGetThrough waits until the kernel has forgotten the answers from before the probes began to fail.
 func (t *Tracker) clientsGetThrough(target *target, answered []netip.AddrPort) bool {
 	const answersRemembered = 3 * time.Second
-	if target.misses == 0 || t.now-target.since <= answersRemembered {
+	// If this node's own pod answers probes, it is also what answers the clients.
+	if target.misses == 0 || target.ownPodAnswers || t.now-target.since <= answersRemembered {
 		return false
 	}
 	return slices.ContainsFunc(target.Ports, func(port Port) bool {
@@ -90,6 +103,7 @@ func (t *Tracker) pass(target *target, sentAt Time) {
 	}
 	target.pass(sentAt)
 	target.everPassed, target.tested = true, true
+	target.missedElsewhere, target.ownPodAnswers, target.ownAnswers = false, false, 0
 	// A probe from before a change says nothing of it.
 	if sentAt >= target.changedAt+syncDelay {
 		target.due = 0

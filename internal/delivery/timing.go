@@ -19,7 +19,8 @@ const (
 	// minMisses in a row make a fault. Fewer happen by chance while a dead node's pods are still endpoints.
 	minMisses = 6
 	// maxOwnAnswers in a row show that kube-proxy no longer uses other nodes' pods.
-	maxOwnAnswers = 30
+	// minOwnAnswers will do while no other pod has failed.
+	maxOwnAnswers, minOwnAnswers = 30, 3
 	// minExtraRounds must deliver nothing before a whole class is suspected.
 	minExtraRounds = 3
 	// confirmAfter outlasts a round and minMisses, in which another node sees a fault that it shares.

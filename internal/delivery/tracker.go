@@ -46,6 +46,8 @@ type target struct {
 	// missedElsewhere is true if the last miss was of another node's pod. ownAnswers counts this node's answers since.
 	missedElsewhere bool
 	ownAnswers      int
+	// ownPodAnswers is true if this node's pod has answered since the Target last passed.
+	ownPodAnswers bool
 	// filteredBy is the reason for which probes fail, once clients have had answers all the same.
 	filteredBy string
 	// synced is Endpoints as it was while kube-proxy last worked.
@@ -216,6 +218,10 @@ func (t *Tracker) chooseProbes() (probes []Probe) {
 		if !chosen[target] {
 			chosen[target] = true
 			probes = append(probes, t.probe(target))
+			// Those that reach this node's own pods do not count, and too few would all hit a dead pod by chance.
+			if target.missedElsewhere && len(target.OwnPods) > 0 && !target.fault.Confirmed {
+				probes = append(probes, t.probe(target))
+			}
 		}
 	}
 	roundDue := t.now >= t.roundAt

@@ -286,19 +286,22 @@ func TestTheNodesOwnPodDoesNotHideABrokenPodNetwork(t *testing.T) {
 			{AfterNAT: other, Forwarded: true, Sent: other}, {AfterNAT: other, Forwarded: true, Sent: other, Replier: other},
 		}, false},
 	} {
-		targets, random := someTargets(1), rand.New(rand.NewPCG(1, 0))
-		targets[0].OwnPods = []netip.Addr{pod.Addr()}
-		n := newNode(1, targets)
-		n.fate = func(Probe) Trace {
-			if random.IntN(3) == 0 {
-				return answered
+		for seed := range uint64(40) {
+			targets, random := someTargets(1), rand.New(rand.NewPCG(seed, 0))
+			targets[0].OwnPods = []netip.Addr{pod.Addr()}
+			n := newNode(seed, targets)
+			n.clients = []netip.AddrPort{targets[0].Ports[0].To}
+			n.fate = func(Probe) Trace {
+				if random.IntN(3) == 0 {
+					return answered
+				}
+				return c.others[random.IntN(len(c.others))]
 			}
-			return c.others[random.IntN(len(c.others))]
-		}
-		for now := 12 * time.Second; now < time.Minute; now += Tick {
-			n.runUntil(now)
-			if got := n.fault(targets[0]); got.Confirmed != c.want {
-				t.Fatalf("%s: at %v the fault is %+v", name, now, got)
+			for now := 9 * time.Second; now < time.Minute; now += Tick {
+				n.runUntil(now)
+				if got := n.fault(targets[0]); got.Confirmed != c.want {
+					t.Fatalf("%s, seed %d: at %v the fault is %+v", name, seed, now, got)
+				}
 			}
 		}
 	}
