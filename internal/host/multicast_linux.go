@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -43,17 +44,9 @@ func JoinedGroups(owner Owner) (map[int][]netip.Addr, error) {
 		if len(reply.Data) < unix.SizeofNdMsg {
 			continue
 		}
-		attributes, _ := netlink.UnmarshalAttributes(reply.Data[unix.SizeofNdMsg:])
-		var addr netip.Addr
-		var owned bool
-		for _, attribute := range attributes {
-			switch attribute.Type {
-			case unix.NDA_DST:
-				addr, _ = netip.AddrFromSlice(attribute.Data)
-			case ndaProtocol:
-				owned = string(attribute.Data) == string([]byte{owner.protocol()})
-			}
-		}
+		attributes := reply.Data[unix.SizeofNdMsg:]
+		addr, _ := netip.AddrFromSlice(attribute(attributes, unix.NDA_DST))
+		owned := slices.Equal(attribute(attributes, ndaProtocol), []byte{owner.protocol()})
 		if owned && addr.Is6() {
 			link := int(binary.NativeEndian.Uint32(reply.Data[4:]))
 			joined[link] = append(joined[link], addr)

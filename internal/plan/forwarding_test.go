@@ -23,18 +23,11 @@ type modeRow struct {
 
 func runModes(t *testing.T, rows []modeRow) {
 	t.Helper()
-	for _, row := range rows {
-		t.Run(row.name, func(t *testing.T) {
-			s := newScene()
-			row.change(s)
-			s.settle()
-			condition := s.web().Condition
-			got := fmt.Sprint(s.web().Ingress, condition.Ready, " ", condition.Reason)
-			if got != row.want || !strings.Contains(condition.Message, row.message) || strings.Contains(condition.Message, "%!") {
-				t.Errorf("got  %s: %s\nwant %s: ...%s...", got, condition.Message, row.want, row.message)
-			}
-			if s.modes() != row.modes || s.recordedPorts() != row.ports {
-				t.Errorf("the modes are %q and the ports %q, want %q and %q", s.modes(), s.recordedPorts(), row.modes, row.ports)
+	for _, r := range rows {
+		t.Run(r.name, func(t *testing.T) {
+			s := row{name: r.name, change: r.change, want: r.want, message: r.message}.check(t)
+			if s.modes() != r.modes || s.recordedPorts() != r.ports {
+				t.Errorf("the modes are %q and the ports %q, want %q and %q", s.modes(), s.recordedPorts(), r.modes, r.ports)
 			}
 		})
 	}

@@ -67,7 +67,7 @@ func (d *decider) planNodesWith(forward bool, serviceClash func(model.Port) *fin
 	plan.findings = append(plan.findings, missing...)
 	for _, port := range d.svc.Ports {
 		clash := serviceClash(port.Port)
-		if clash == nil && forward && port.NodePort == 0 {
+		if clash == nil && forward && lacksNodePort(port) {
 			clash = noNodePort(port.Port)
 		}
 		if clash == nil {

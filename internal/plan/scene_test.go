@@ -184,15 +184,20 @@ type row struct {
 func run(t *testing.T, rows []row) {
 	t.Helper()
 	for _, row := range rows {
-		t.Run(row.name, func(t *testing.T) {
-			s := newScene()
-			row.change(s)
-			s.settle()
-			condition := s.web().Condition
-			got := fmt.Sprint(s.web().Ingress, condition.Ready, " ", condition.Reason)
-			if got != row.want || !strings.Contains(condition.Message, row.message) || strings.Contains(condition.Message, "%!") {
-				t.Errorf("got  %s: %s\nwant %s: ...%s...", got, condition.Message, row.want, row.message)
-			}
-		})
+		t.Run(row.name, func(t *testing.T) { row.check(t) })
 	}
+}
+
+// check returns the settled scene, for further checks.
+func (r row) check(t *testing.T) *scene {
+	t.Helper()
+	s := newScene()
+	r.change(s)
+	s.settle()
+	condition := s.web().Condition
+	got := fmt.Sprint(s.web().Ingress, condition.Ready, " ", condition.Reason)
+	if got != r.want || !strings.Contains(condition.Message, r.message) || strings.Contains(condition.Message, "%!") {
+		t.Errorf("got  %s: %s\nwant %s: ...%s...", got, condition.Message, r.want, r.message)
+	}
+	return s
 }
