@@ -87,6 +87,13 @@ func wireCases(web *lab.Service) []testCase {
 			w.finds("pool-invalid").says("overlaps Pool lan")
 			w.cluster.Update(w, pool, func() { pool.Spec.Addresses = []string{"198.18.2.0/24"} })
 		}},
+		{"pool-overlaps-cluster", func(w *world) {
+			pool := w.cluster.AddPool(w, "inside", "198.19.1.0/28")
+			w.finds("pool-overlaps-cluster").says("overlaps the pod CIDR", "kubectl edit pools.berth.dev inside")
+			w.cluster.Update(w, pool, func() { pool.Spec.Addresses = []string{"198.19.128.1-198.19.128.9"} })
+			w.finds("pool-overlaps-cluster").says("overlaps the Service CIDR")
+			w.cluster.Update(w, pool, func() { pool.Spec.Addresses = []string{"198.18.3.0/24"} })
+		}},
 		{"port-in-use", func(w *world) {
 			second := w.second(model.AnnotationMethod, "node")
 			second.Edit(w, func(s *corev1.Service) { s.Spec.Ports[0].Port = 10250 })
