@@ -141,10 +141,20 @@ func (d *decision) addAddress(f facts, spec *v1alpha1.AddressSpec) {
 	if announcesByBGP(spec) {
 		d.addRouted(spec, addr, onLink)
 	}
-	// In a handover the other tool must still be heard: through the kernel if it has bound the address, or by its own socket for NDP.
-	if f.network.Own[addr] == "" && (addr.Is4() || f.cluster.Handover == "") {
+	if f.silences(addr) {
 		d.rules.Silenced = append(d.rules.Silenced, addr)
 	}
+}
+
+// silences reports whether the kernel must be kept from answering for a pool address.
+//
+// In a handover the other tool must still be heard, or every node would find the address free. It may answer
+// through the kernel, and its socket for NDP is behind the filter. So only a proxy's binding is silenced then.
+func (f facts) silences(addr netip.Addr) bool {
+	if f.cluster.Handover == "" {
+		return true
+	}
+	return f.mode().BindsAddresses() && addr.Is4() && f.network.Own[addr] == ""
 }
 
 // addWant enters the node in the election for an address.

@@ -125,6 +125,30 @@ func TestFitness(t *testing.T) {
 	}
 }
 
+func TestTheOtherToolIsHeardInAHandover(t *testing.T) {
+	for name, c := range map[string]struct {
+		handover        string
+		proxy           model.ProxyMode
+		bound, silenced bool
+	}{
+		"no handover":                   {silenced: true},
+		"a tool that binds nothing":     {handover: model.HandoverAnswered},
+		"a tool that is about to bind":  {handover: model.HandoverBound},
+		"a tool that has bound it":      {handover: model.HandoverBound, bound: true},
+		"IPVS, which binds it":          {handover: model.HandoverAnswered, proxy: model.ProxyIPVS, silenced: true},
+		"IPVS and a tool that bound it": {handover: model.HandoverBound, proxy: model.ProxyIPVS, bound: true},
+	} {
+		f, _ := oneAddress()
+		f.cluster.Handover, f.network.Proxy = c.handover, c.proxy
+		if c.bound {
+			f.network.Own[pooled] = "eth0"
+		}
+		if d := decide(f); len(d.desired.Wants) != 1 || (len(d.rules.Silenced) > 0) != c.silenced {
+			t.Errorf("%s: wants %v, silences %v", name, d.desired.Wants, d.rules.Silenced)
+		}
+	}
+}
+
 func TestAddressesThatAreNeitherHeldNorFiltered(t *testing.T) {
 	for name, change := range map[string]change{
 		"the node's own":          func(_ *facts, s *v1alpha1.AddressSpec) { s.Address = own.String() },
