@@ -53,21 +53,46 @@ func TestMultihopFromALoopbackAddress(t *testing.T) {
 	})
 }
 
+func linkLocalOf(nic *lab.NIC) netip.Addr {
+	mac := nic.MAC
+	return netip.AddrFrom16([16]byte{0xfe, 0x80, 8: mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]})
+}
+
+func unnumbered(spec *v1alpha1.BGPRouterSpec) {
+	spec.Address, spec.Interface = "", "eth1"
+	spec.BFD, spec.NodeSelectors = &v1alpha1.BFD{}, only(n1)
+}
+
 func TestUnnumbered(t *testing.T) {
-	mac := n1.AddNIC(t, lab.Second).MAC
-	linkLocal := netip.AddrFrom16([16]byte{0xfe, 0x80, 8: mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]})
+	linkLocal := linkLocalOf(n1.AddNIC(t, lab.Second))
 	// Hosts in an unnumbered fabric often have their loopback addresses on each uplink, and no other.
 	n1.Run(t, "ip", "address", "flush", "dev", "eth1", "scope", "global")
 	n1.Run(t, "ip", "address", "add", "192.0.2.252/32", "dev", "eth1")
 	n1.Run(t, "ip", "address", "add", "2001:db8:3::252/128", "dev", "eth1", "nodad")
 	eachDaemon(t, func(t *testing.T, daemon string) {
-		connect(t, daemon, newRouter(func(spec *v1alpha1.BGPRouterSpec) {
-			spec.Address, spec.Interface, spec.BFD, spec.NodeSelectors = "", "eth1", &v1alpha1.BFD{}, only(n1)
-		}), []string{linkLocal.String()})
+		connect(t, daemon, newRouter(unnumbered), []string{linkLocal.String()})
 		addPool(t)
 		serve(t, nil, n1)
 		n1.WaitMetric(t, 7781, `berth_bfd_session_up{router="tor"} 1`)
 	})
+}
+
+// A network manager deletes a VLAN or a bond and creates it again, with a new index.
+func TestASessionReturnsWithItsInterface(t *testing.T) {
+	object := newRouter(unnumbered)
+	var router *rack.Router
+	for _, name := range []string{"at first", "created again"} {
+		t.Run(name, func(round *testing.T) {
+			nic := n1.AddNIC(round, lab.Second)
+			if router == nil {
+				router = connect(t, rack.FRR, object, []string{linkLocalOf(nic).String()})
+			}
+			waitSessions(round, object, model.ReasonEstablished, model.SessionEstablished)
+			n1.WaitMetric(round, 7781, `berth_bfd_session_up{router="tor"} 1`)
+		})
+		n1.WaitMetric(t, 7781, `berth_bfd_session_up{router="tor"} 0`)
+		waitSessions(t, object, model.ReasonSessionDown, model.SessionUnreachable)
+	}
 }
 
 // A router keeps its established session, so berth would shut the CNI out by connecting while that is away.

@@ -49,11 +49,11 @@ type bfdSession struct {
 
 func openBFD(ctx context.Context, config Config, p path, stateDir string, changed func(up, failed bool)) (*bfdSession, error) {
 	b := &bfdSession{
-		to: netip.AddrPortFrom(p.remote, bfdPort), multihop: config.Multihop || p.routed, changed: changed,
+		to: socketAddr(p.remote, bfdPort), multihop: config.Multihop || p.routed, changed: changed,
 		file: filepath.Join(stateDir, fmt.Sprintf("bfd-%s-%s.json", p.local, p.remote)),
 	}
 	if b.multihop {
-		b.to = netip.AddrPortFrom(p.remote, bfdMultihopPort)
+		b.to = socketAddr(p.remote, bfdMultihopPort)
 	}
 	var saved savedBFD
 	if readFile(b.file, &saved) != nil || saved.Mine == 0 {
@@ -62,18 +62,18 @@ func openBFD(ctx context.Context, config Config, p path, stateDir string, change
 	b.detector = newDetector(config.BFD, saved.Mine, saved.Yours)
 
 	// Connected to port 0, the socket hears any port of this router alone, and so shares its own with other sessions.
-	dialer := net.Dialer{LocalAddr: net.UDPAddrFromAddrPort(netip.AddrPortFrom(p.local, b.to.Port())), Control: p.control(func(fd int) error {
+	dialer := net.Dialer{LocalAddr: net.UDPAddrFromAddrPort(socketAddr(p.local, b.to.Port())), Control: p.control(func(fd int) error {
 		level, option := p.level(unix.IP_RECVTTL, unix.IPV6_RECVHOPLIMIT)
 		return errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), unix.SetsockoptInt(fd, level, option, 1))
 	})}
-	in, err := dialer.DialContext(ctx, "udp", netip.AddrPortFrom(p.remote, 0).String())
+	in, err := dialer.DialContext(ctx, "udp", socketAddr(p.remote, 0).String())
 	if err != nil {
 		return nil, err
 	}
 	b.in = in.(*net.UDPConn)
 	for try := range uint32(64) {
 		var out net.PacketConn
-		source := netip.AddrPortFrom(p.local, uint16(bfdFirstSource+(saved.Mine+try)%bfdSources))
+		source := socketAddr(p.local, uint16(bfdFirstSource+(saved.Mine+try)%bfdSources))
 		if out, err = (&net.ListenConfig{Control: p.control(nil)}).ListenPacket(ctx, "udp", source.String()); err == nil {
 			b.out = out.(*net.UDPConn)
 			return b, nil

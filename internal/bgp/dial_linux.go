@@ -20,14 +20,14 @@ const (
 var errNoMD5 = errors.New("the kernel refuses TCP-MD5")
 
 func dial(ctx context.Context, p path, port uint16, password Password, timeout time.Duration) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: timeout, KeepAlive: -1, LocalAddr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(p.local, 0))}
+	dialer := net.Dialer{Timeout: timeout, KeepAlive: -1, LocalAddr: net.TCPAddrFromAddrPort(socketAddr(p.local, 0))}
 	dialer.Control = p.control(func(fd int) error {
 		if password != "" && setPassword(fd, p.remote, password) != nil {
 			return errNoMD5
 		}
 		return nil
 	})
-	return dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(p.remote, port).String())
+	return dialer.DialContext(ctx, "tcp", socketAddr(p.remote, port).String())
 }
 
 // setPassword signs the connection as RFC 2385 describes.

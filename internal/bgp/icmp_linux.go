@@ -36,7 +36,7 @@ func ask(ctx context.Context, p path, timeout time.Duration, fits func(from neti
 			return errors.Join(unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_HOPS, maxTTL), unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_LOOP, 0))
 		})
 	}
-	conn, err := config.ListenPacket(ctx, network, p.local.String())
+	conn, err := config.ListenPacket(ctx, network, socketAddr(p.local, 0).Addr().String())
 	if err != nil {
 		return netip.Addr{}, err
 	}
@@ -44,7 +44,7 @@ func ask(ctx context.Context, p path, timeout time.Duration, fits func(from neti
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 	for _, q := range questions {
-		if _, err := conn.WriteTo(q.message, &net.IPAddr{IP: q.to.AsSlice(), Zone: q.to.Zone()}); err != nil {
+		if _, err := conn.WriteTo(q.message, &net.IPAddr{IP: q.to.AsSlice()}); err != nil {
 			return netip.Addr{}, err
 		}
 	}
@@ -81,6 +81,6 @@ func discover(ctx context.Context, p path, mac net.HardwareAddr) (netip.Addr, er
 	}
 	advertises := func(from netip.Addr, kind byte) bool { return kind == routerAdvertisement && from.IsLinkLocalUnicast() }
 	return ask(ctx, p, discoveryTimeout, advertises,
-		question{netip.IPv6LinkLocalAllNodes().WithZone(p.link), advertisement},
-		question{netip.IPv6LinkLocalAllRouters().WithZone(p.link), solicitation})
+		question{netip.IPv6LinkLocalAllNodes(), advertisement},
+		question{netip.IPv6LinkLocalAllRouters(), solicitation})
 }

@@ -30,6 +30,8 @@ type path struct {
 	local, remote netip.Addr
 	// link is the one that packets leave by, and device the one that sockets are tied to, if any.
 	link, device string
+	// index is the device's. It changes when the interface is created again, and sockets must then be opened again.
+	index int
 	// routed is true if another router is in between.
 	routed bool
 }
@@ -74,11 +76,12 @@ func unreachable(format string, args ...any) *trouble {
 
 // onLink is the path to a link-local IPv6 address, which may not be known yet.
 func onLink(network host.Network, name string, remote netip.Addr) (path, error) {
-	local := linkLocalIPv6(linkNamed(network, name))
+	link := linkNamed(network, name)
+	local := linkLocalIPv6(link)
 	if !local.IsValid() {
 		return path{}, unreachable("This node has no link %s with a link-local IPv6 address: bring it up with IPv6 on, or correct interface or nodeSelectors.", name)
 	}
-	return path{local: local.WithZone(name), remote: remote.WithZone(name), link: name, device: name}, nil
+	return path{local: local.WithZone(name), remote: remote.WithZone(name), link: name, device: name, index: link.Index}, nil
 }
 
 // findPath asks the kernel for the way to a router that has an address.
@@ -103,6 +106,9 @@ func findPath(e Endpoint, network host.Network) (path, error) {
 	p.local, p.routed = cmp.Or(p.local, source), routes[0].Gw != nil || routes[0].Via != nil
 	if link, err := net.InterfaceByIndex(routes[0].LinkIndex); err == nil {
 		p.link = link.Name
+	}
+	if p.device != "" {
+		p.index = routes[0].LinkIndex
 	}
 	if !p.local.IsValid() {
 		return p, unreachable("This node has no address from which to reach %s: add one, or correct address.", e.Address)
@@ -139,6 +145,12 @@ func (p path) identifier(network host.Network, node string) netip.Addr {
 	made := [4]byte(be.AppendUint32(nil, crc32.ChecksumIEEE([]byte(node+p.local.String()))))
 	made[0] = made[0]%126 + 1 // some routers insist on what could be a host's address
 	return cmp.Or(p.hops(network).ipv4, netip.AddrFrom4(made))
+}
+
+// socketAddr is how a socket of a path is given an address. The socket is tied to the device, so it needs no
+// zone. Package net would look the zone up in a cache that has the interface's old index for up to a minute.
+func socketAddr(addr netip.Addr, port uint16) netip.AddrPort {
+	return netip.AddrPortFrom(addr.WithZone(""), port)
 }
 
 // level picks the socket option of the path's family.
