@@ -89,6 +89,34 @@ func TestNoInterfaceGetsAnAddressAndTheKernelAnswers(t *testing.T) {
 	}
 }
 
+func TestAWatchersEchoesStayOutOfItsHostsStack(t *testing.T) {
+	for name, family := range map[string]func(*corev1.Service){"IPv4": func(*corev1.Service) {}, "IPv6": ipv6} {
+		t.Run(name, func(t *testing.T) {
+			_, addr := serve(t, family)
+			holder := cluster.WaitHolder(t, addr)
+			watcher := holders[(slices.Index(holders, holder)+1)%len(holders)]
+			watcher.Run(t, "nft", `table netdev seen { chain in { type filter hook ingress device eth0 priority -500;
+				icmp type echo-reply counter; icmpv6 type echo-reply counter; }; }
+				table inet seen { chain in { type filter hook prerouting priority -500;
+				icmp type echo-reply counter; icmpv6 type echo-reply counter; }; }`)
+			t.Cleanup(func() { watcher.Run(t, "nft", "delete table netdev seen; delete table inet seen") })
+			counted := func(tableFamily string) bool {
+				return strings.Count(watcher.Run(t, "nft", "list", "table", tableFamily, "seen"), "packets 0 ") < 2
+			}
+			lab.Eventually(t, "echo replies to arrive", func() error {
+				if !counted("netdev") {
+					return errors.New("none has")
+				}
+				return nil
+			})
+			if counted("inet") {
+				t.Error("they reached the host's firewall")
+			}
+			ping(t, watcher.Host, addr, "-s", "0")
+		})
+	}
+}
+
 func TestDuplicateAddressDetectionIsAnswered(t *testing.T) {
 	_, addr := serve(t, ipv6)
 	printer := cluster.AddHost(t, "printer", lab.LAN)

@@ -123,7 +123,10 @@ func (m *Machine) onAnswer(frame Frame, ours bool) {
 	}
 	m.standBy(s, p)
 	if ours && frame.Bid.Holding {
-		s.holderFitness = frame.Bid.Fitness
+		if s.holderFitness != frame.Bid.Fitness {
+			s.holderFitness = frame.Bid.Fitness
+			s.unsettle()
+		}
 		m.offer(s)
 	}
 }

@@ -96,6 +96,11 @@ func (m *Machine) onHello(frame Frame, ours bool) {
 	}
 	p := m.peer(frame.Peer)
 	m.greet(p, frame)
+	whole := part.Last && !part.After.IsValid()
+	if whole && p.settledRuns != nil && slices.Equal(part.Runs, p.settledRuns) {
+		return
+	}
+	p.settledRuns = nil
 
 	if part.After != p.listing.end || !part.After.IsValid() {
 		if p.listing.end.IsValid() { // a part was lost
@@ -104,18 +109,33 @@ func (m *Machine) onHello(frame Frame, ours bool) {
 		m.hello.listings++
 		p.listing = listing{number: m.hello.listings, after: part.After}
 	}
+	count, settled := 0, whole
 	for _, run := range part.Runs {
+		count += int(run.Count)
 		addr := run.First
 		for range run.Count {
-			if s := m.slots[addr]; s != nil {
+			s := m.slots[addr]
+			if s != nil {
 				m.listed(s, p, run.Fitness)
 			}
+			settled = settled && s != nil && s.phase == standingBy && !s.fitter()
+
 			addr = addr.Next()
 		}
 	}
 	if p.listing.end = part.end(); part.Last {
 		p.listing.end = netip.Addr{}
 		m.dropUnlisted(p)
+	}
+	if settled && count == len(p.holds) {
+		p.settledRuns = slices.Clone(part.Runs)
+	}
+}
+
+// unsettle makes the next hello of the slot's holder count in full.
+func (s *slot) unsettle() {
+	if s.holder != nil {
+		s.holder.settledRuns = nil
 	}
 }
 

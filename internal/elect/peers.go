@@ -21,6 +21,8 @@ type peer struct {
 	fitness   Fitness
 	wireless  bool
 	listing   listing
+	// settledRuns is its last hello, while hearing that again would change nothing. It spares a pass over the addresses.
+	settledRuns []Run
 
 	lost        bool
 	silentSince Time // the first of the probes that are unanswered

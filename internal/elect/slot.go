@@ -86,6 +86,7 @@ func (m *Machine) want(want Want) {
 	if !known {
 		s = m.addSlot(want.Addr)
 	}
+	s.unsettle()
 	before := s.shownFitness()
 	s.fitness, s.claimLimit = want.Fitness, want.ClaimLimit
 	s.timeout, s.wantedIn = want.Timeout, m.configured
@@ -124,6 +125,7 @@ func (m *Machine) setPhase(s *slot, to phase) {
 	if s.phase == to {
 		return
 	}
+	s.unsettle()
 	if list := m.listOf(s.phase); list != nil {
 		i := position(*list, s.addr)
 		*list = slices.Delete(*list, i, i+1)
@@ -157,6 +159,7 @@ func (m *Machine) setHolder(s *slot, holder *peer) {
 	if before == holder {
 		return
 	}
+	s.unsettle()
 	if before != nil {
 		delete(before.holds, s.addr)
 		m.peers.changed = m.peers.changed || len(before.holds) == 0
@@ -170,6 +173,7 @@ func (m *Machine) setHolder(s *slot, holder *peer) {
 	}
 	// Until the holder says otherwise, there is no reason to ask it to yield.
 	s.holder, s.holderFitness = holder, Ready
+	s.unsettle()
 	if m.config.Handover || before.isStranger() || holder.isStranger() {
 		m.revision++
 	}

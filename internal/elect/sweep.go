@@ -49,7 +49,7 @@ func (m *Machine) tickSweep() {
 	m.expireReports()
 
 	// A stranger may have woken up with an address that this node holds, or that nobody did.
-	s := nextSlot(m.slots, m.sweep.own, func(s *slot) bool { return s.phase >= vacant })
+	s := m.nextHeldOrVacant(m.sweep.own)
 	if s == nil {
 		return
 	}
@@ -59,6 +59,22 @@ func (m *Machine) tickSweep() {
 	if s.phase == holding && m.now-s.announcedAt >= remindEvery && s.disputedAt == longAgo {
 		m.announceAt(s, m.now+3*beat, 0)
 	}
+}
+
+// nextHeldOrVacant returns the one that follows an address, wrapping around, or nil.
+func (m *Machine) nextHeldOrVacant(after netip.Addr) *slot {
+	candidates := map[netip.Addr]*slot{}
+	for _, ordered := range [][]*slot{m.held, m.vacant} {
+		i := position(ordered, after)
+		if i < len(ordered) && ordered[i].addr == after {
+			i++
+		}
+		if len(ordered) > 0 {
+			s := ordered[i%len(ordered)]
+			candidates[s.addr] = s
+		}
+	}
+	return nextSlot(candidates, after, anySlot)
 }
 
 // sweepSilentHolder claims one address of a holder that sends no hellos. Its answer ends the claim.

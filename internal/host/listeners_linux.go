@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -34,6 +35,11 @@ const (
 
 // Listeners lists the node's listening TCP and unconnected UDP sockets, but for those on loopback.
 func Listeners() ([]Listener, error) {
+	conn, err := netlink.Dial(unix.NETLINK_SOCK_DIAG, nil)
+	if err != nil {
+		return nil, fmt.Errorf("list sockets: %w", err)
+	}
+	defer conn.Close()
 	var listeners []Listener
 	for _, query := range []struct {
 		name     string
@@ -44,7 +50,7 @@ func Listeners() ([]Listener, error) {
 			request := make([]byte, diagRequestSize)
 			request[0], request[1] = family, query.protocol
 			binary.NativeEndian.PutUint32(request[4:], 1<<query.state)
-			replies, err := dump(unix.NETLINK_SOCK_DIAG, unix.SOCK_DIAG_BY_FAMILY, request)
+			replies, err := dumpOn(conn, unix.SOCK_DIAG_BY_FAMILY, request)
 			if err != nil {
 				return nil, fmt.Errorf("list %s sockets: %w", query.name, err)
 			}

@@ -18,6 +18,10 @@ func dump(family int, kind netlink.HeaderType, request []byte) ([]netlink.Messag
 		return nil, err
 	}
 	defer conn.Close()
+	return dumpOn(conn, kind, request)
+}
+
+func dumpOn(conn *netlink.Conn, kind netlink.HeaderType, request []byte) ([]netlink.Message, error) {
 	interrupted := func(m netlink.Message) bool { return m.Header.Flags&netlink.DumpInterrupted != 0 }
 	for range dumpTries {
 		replies, err := conn.Execute(netlink.Message{

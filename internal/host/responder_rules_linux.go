@@ -30,8 +30,8 @@ const (
 
 	arpOperation, arpSenderMAC, arpSender, arpTargetMAC, arpTarget = 6, 8, 14, 18, 24
 
-	ipv4Fragment, ipv4TTL, ipv4Protocol, ipv4Checksum = 6, 8, 9, 10
-	ipv6Length, ipv6NextHeader, ipv6HopLimit          = 4, 6, 7
+	ipv4Length, ipv4Fragment, ipv4TTL, ipv4Protocol, ipv4Checksum = 2, 6, 8, 9, 10
+	ipv6Length, ipv6NextHeader, ipv6HopLimit                      = 4, 6, 7
 )
 
 // ICMP types, and offsets in the messages of neighbour discovery (RFC 4861, section 4).
@@ -40,7 +40,11 @@ const (
 	solicitation, advertisement                        = 135, 136
 
 	icmpChecksum, ndFlags, ndTarget, ndOptions = 2, 4, 8, 24
+	echoIdentifier, echoSequence               = 4, 6
 )
+
+// Sizes of headers.
+const ipv4Header, echoHeader = 20, 8
 
 // heldSets adds the sets of addresses, and returns the rules that carry out commands on them.
 func (t *table) heldSets(tag []byte, addrs []netip.Addr) (v4, v6 *set, commands [][]expr.Any) {
@@ -92,6 +96,10 @@ func ingressTable(name string, index int, mac [6]byte, tag []byte, addrs []netip
 		rule(isICMPv6(), headerIs(ipv6HopLimit, 255), icmpIs(0, solicitation, 0),
 			loadICMP(ndTarget, 16, firstRegister), in(v6), goTo("advertise")),
 		echoReplyRule6(v6),
+		// The election's socket has read these by now. The host's stack and firewall need not see them.
+		rule(hasEtherType(unix.ETH_P_IP), headerIs(ipv4Protocol, unix.IPPROTO_ICMP),
+			headerIs(ipv4Length, be16(ipv4Header+echoHeader)...), isElectionEcho(echoReply4), drop()),
+		rule(isICMPv6(), headerIs(ipv6Length, be16(echoHeader)...), isElectionEcho(echoReply6), drop()),
 		// This is not part of the two rules that follow: nft 1.0 aborts when it lists
 		// a rule that matches an EtherType unknown to it, and then reads the packet.
 		rule([]expr.Any{&expr.Meta{Key: expr.MetaKeyPROTOCOL, Register: firstRegister}, differs(be16(l2.EtherType))}, accept()),
@@ -105,6 +113,10 @@ func (t *table) hookOn(device, name string, rules ...[]expr.Any) {
 	t.chains = append(t.chains, chain{
 		name: name, kind: nftables.ChainTypeFilter, hook: nftables.ChainHookIngress, device: device, rules: rules,
 	})
+}
+
+func isElectionEcho(icmpType byte) []expr.Any {
+	return rule(icmpIs(0, icmpType), icmpIs(echoIdentifier, be16(l2.EchoID)...), icmpIs(echoSequence, 0, 0))
 }
 
 func hasPacketType(kind byte) []expr.Any {

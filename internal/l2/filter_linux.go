@@ -37,13 +37,13 @@ func filter(echoes bool) []bpf.Instruction {
 	ipv4 := slices.Concat(
 		list(load(ethernetHeader+9, 1)), connectReply(icmp4), require(protocolICMP),
 		list(load(icmp4, 1)), when(echoRequest4, request), require(echoReply4),
-		list(load(icmp4+4, 2)), require(echoID), list(accept),
+		list(load(icmp4+4, 2)), require(EchoID), list(accept),
 	)
 	ipv6 := slices.Concat(
 		list(load(ethernetHeader+6, 1)), connectReply(icmp6), require(protocolICMPv6),
 		list(load(icmp6, 1)), when(solicitation, accept), when(advertisement, accept),
 		when(echoRequest6, request), require(echoReply6),
-		list(load(icmp6+4, 2)), require(echoID), list(accept),
+		list(load(icmp6+4, 2)), require(EchoID), list(accept),
 	)
 	return slices.Concat(
 		list(

@@ -16,8 +16,9 @@ const (
 	echoRequest4 = 8
 	echoRequest6 = 128
 	echoReply6   = 129
-	// echoID never changes, so that a holder's connection tracking sees one flow.
-	echoID     = 0xbe47
+	// EchoID identifies the election's echoes, which have sequence number 0 and no data.
+	// It never changes, so that a holder's connection tracking sees one flow.
+	EchoID     = 0xbe47
 	echoLength = 8
 
 	// Neighbour discovery, from RFC 4861.
@@ -42,7 +43,7 @@ func (s Station) appendEcho(b []byte, frame elect.Frame) []byte {
 	if !source.IsValid() {
 		return b
 	}
-	echo := [echoLength]byte{echoRequest6, 0, 0, 0, echoID >> 8, echoID & 0xff}
+	echo := [echoLength]byte{echoRequest6, 0, 0, 0, EchoID >> 8, EchoID & 0xff}
 	// With one hop to live, a holder that no longer has the address does not pass the echo on.
 	const oneHop = 1
 	if frame.Addr.Is6() {
@@ -109,7 +110,7 @@ func readIPv4(packet []byte, frame *elect.Frame) bool {
 	if packet[9] == protocolTCP {
 		return readConnectReply(packet[ipv4Header:], frame)
 	}
-	return packet[9] == protocolICMP && packet[ipv4Header] == echoReply4 && be.Uint16(packet[ipv4Header+4:]) == echoID
+	return packet[9] == protocolICMP && packet[ipv4Header] == echoReply4 && be.Uint16(packet[ipv4Header+4:]) == EchoID
 }
 
 func readIPv6(packet []byte, frame *elect.Frame) bool {
@@ -123,7 +124,7 @@ func readIPv6(packet []byte, frame *elect.Frame) bool {
 	body := packet[ipv6Header:min(len(packet), ipv6Header+int(be.Uint16(packet[4:])))]
 	if len(body) >= echoLength && body[0] == echoReply6 {
 		frame.Kind, frame.Addr = elect.EchoReply, netip.AddrFrom16([16]byte(packet[8:24]))
-		return be.Uint16(body[4:]) == echoID
+		return be.Uint16(body[4:]) == EchoID
 	}
 	if len(body) < neighbourHeader || packet[7] != hopLimit || body[0] != solicitation && body[0] != advertisement {
 		return false
