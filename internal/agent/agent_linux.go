@@ -74,6 +74,7 @@ type agent struct {
 
 // Run runs the agent until ctx ends. It leaves its addresses and rules in place for the next run.
 func Run(ctx context.Context, options Options) error {
+	limitGarbage()
 	a, err := newAgent(options)
 	if err != nil {
 		return err

@@ -2,12 +2,21 @@ package agent
 
 import (
 	"context"
+	"os"
 	"runtime/debug"
 
 	"berth.dev/berth/internal/hold"
 	"berth.dev/berth/internal/host"
 	"berth.dev/berth/internal/pause"
 )
+
+// limitGarbage has the heap grow by half between collections, where Go lets it double. An agent runs on every
+// node, and makes so little garbage that the extra collections cost almost nothing.
+func limitGarbage() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
+}
 
 func (a *agent) restoreRules(ctx context.Context) {
 	a.engine.RestoreRules()
