@@ -181,5 +181,5 @@ func (t *Tracker) confirmationTime(target *target) time.Duration {
 		return confirmAfter
 	}
 	// A bad pod or a NetworkPolicy strikes every node, and each finds that out when the Target's turn comes.
-	return confirmAfter + roundEvery*time.Duration((len(target.class.order)-1)/roundSize)
+	return confirmAfter + roundEvery*time.Duration((len(target.class.order)-1)/target.class.routineRound())
 }

@@ -45,6 +45,14 @@ func (c *class) pass(sentAt Time) {
 	c.extraRounds = 0
 }
 
+// routineRound is how many Targets a round probes while the class is not in doubt.
+func (c *class) routineRound() int {
+	if len(c.order) > manyTargets {
+		return roundSize / 2
+	}
+	return roundSize
+}
+
 // inDoubt is true while it is not known whether a fault strikes some of the Targets or all.
 func (c *class) inDoubt(now Time) bool { return c.misses > 1 && !c.confirmed(now) }
 

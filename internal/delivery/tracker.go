@@ -95,7 +95,6 @@ func (t *Tracker) SetTargets(targets []Target) {
 	t.forget(before)
 	if !t.started {
 		t.started, t.starting = true, len(targets) > 0
-
 	}
 }
 
@@ -230,12 +229,14 @@ func (t *Tracker) chooseProbes() (probes []Probe) {
 	}
 	for _, name := range classes {
 		c := t.classes[name]
+		size := c.routineRound()
 		if c.inDoubt(t.now) {
+			size = roundSize
 			c.extraRounds++
 		} else if !roundDue {
 			continue
 		}
-		for range min(roundSize, len(c.order)) {
+		for range min(size, len(c.order)) {
 			c.next = (c.next + 1) % len(c.order)
 			choose(c.order[c.next])
 		}

@@ -113,7 +113,11 @@ func TestABrokenNodeIsConfirmedSoonAtAnySizeAndIdleLoadIsLevel(t *testing.T) {
 			n := newNode(seed, targets)
 			n.sent = 0
 			n.runUntil(20 * time.Second)
-			if n.sent > 10*roundSize || !n.Verdict().Equal(Verdict{}) {
+			most := 10 * roundSize
+			if size > manyTargets {
+				most /= 2
+			}
+			if n.sent > most || !n.Verdict().Equal(Verdict{}) {
 				t.Fatalf("%d Targets: %d probes in 20 s, and %+v", size, n.sent, n.Verdict())
 			}
 			n.fate = always(dropped)
