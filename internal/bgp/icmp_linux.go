@@ -36,7 +36,8 @@ func ask(ctx context.Context, p path, timeout time.Duration, fits func(from neti
 			return errors.Join(unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_HOPS, maxTTL), unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_LOOP, 0))
 		})
 	}
-	conn, err := config.ListenPacket(ctx, network, socketAddr(p.local, 0).Addr().String())
+	// The addresses have no zone, for the reason that socketAddr gives.
+	conn, err := config.ListenPacket(ctx, network, p.local.WithZone("").String())
 	if err != nil {
 		return netip.Addr{}, err
 	}

@@ -36,7 +36,6 @@ func (g *Gag) Apply(addrs []netip.Addr) error {
 			v6.keys[string(addr.AsSlice())] = true
 		}
 	}
-	const ipv6Header = 40
 	// Neighbours learn from the sender of any ARP packet, and from the target of a neighbour advertisement.
 	t.chains = []chain{{name: "egress", kind: nftables.ChainTypeFilter, hook: nftables.ChainHookEgress, device: g.link, rules: [][]expr.Any{
 		rule(hasEtherType(unix.ETH_P_ARP), loadHeader(arpSender, 4, firstRegister), in(v4), drop()),

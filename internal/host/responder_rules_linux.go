@@ -20,7 +20,7 @@ const (
 	commandAdd      = 1
 	commandRemove   = 2
 
-	commandOffset        = 20
+	commandOffset        = ipv4Header
 	commandAddressOffset = commandOffset + 8
 )
 
@@ -44,7 +44,7 @@ const (
 )
 
 // Sizes of headers.
-const ipv4Header, echoHeader = 20, 8
+const ipv4Header, ipv6Header, echoHeader = 20, 40, 8
 
 // heldSets adds the sets of addresses, and returns the rules that carry out commands on them.
 func (t *table) heldSets(tag []byte, addrs []netip.Addr) (v4, v6 *set, commands [][]expr.Any) {
