@@ -76,6 +76,10 @@ func (s *Survey) addonSteps(a *addons) (steps []Step) {
 			if err := s.proveBeside(ctx, installation.Await); err != nil {
 				return err
 			}
+			// This wait comes last, so that it overlaps with berth's start.
+			if err := s.awaitUsableNodes(ctx); err != nil {
+				return err
+			}
 			return s.apply(ctx, &unstructured.Unstructured{Object: object{
 				"apiVersion": "v1", "kind": "ConfigMap", "metadata": object{"namespace": metav1.NamespaceSystem, "name": recordName},
 				"data": object{"version": "1", recordFingerprint: a.fingerprint, recordPlugin: cmp.Or(s.record[recordPlugin], s.pluginRelease())},

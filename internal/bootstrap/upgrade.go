@@ -93,7 +93,7 @@ func (s *Survey) finishUpgrade(ctx context.Context, m *machine) error {
 		if running := node.Status.NodeInfo.KubeletVersion; !serves(running, s.Version) {
 			return fmt.Errorf("its kubelet still reports %s", running)
 		}
-		return requireReady(node)
+		return requireUsable(node)
 	})
 	if err == nil && m.isServer() {
 		err = s.awaitServer(ctx, m)
