@@ -5,8 +5,10 @@ package smoke
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -132,6 +134,29 @@ func TestProbeSeesAPowerCut(t *testing.T) {
 	n.PowerOn(t)
 	if report := probe.Stop(t); report.Failed == 0 || report.Outage < off || report.Broken == nil {
 		t.Errorf("off for %s: %s", off, report)
+	}
+}
+
+func TestFlushingNeighboursAbortsNoConnectOfAProbe(t *testing.T) {
+	server := cluster.AddHost(t, "server", lab.LAN)
+	server.Listen(t, 9000)
+	cluster.Client.WaitAnswer(t, server.IPv4, 9000)
+	probe := cluster.Client.Probe(t, server.IPv4, 9000)
+
+	// While the server ignores ARP, connects wait for the neighbour entry. They must end by their own timeout.
+	server.Sysctl(t, "ipv4/conf/all/arp_ignore", "8")
+	cluster.Client.FlushNeighbours(t)
+	lab.Eventually(t, "a connect to wait", func() error {
+		if cluster.Client.Run(t, "ss", "-Htn", "state", "syn-sent", "dport", "9000") == "" {
+			return errors.New("none is under way")
+		}
+		return nil
+	})
+	cluster.Client.FlushNeighbours(t)
+	server.Sysctl(t, "ipv4/conf/all/arp_ignore", "0")
+
+	if report := probe.StopConnecting(t); !os.IsTimeout(report.FirstFailure) {
+		t.Errorf("the first failure is no timeout: %s", report)
 	}
 }
 

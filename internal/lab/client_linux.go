@@ -143,7 +143,10 @@ func (h *Host) WaitNoAnswer(t T, addr netip.Addr, port uint16) {
 }
 
 // FlushNeighbours empties the host's ARP and NDP caches, in which a dropped address seems to go on working.
+// It runs between the connects of a Probe: the kernel fails a connect whose neighbour entry is deleted while it resolves.
 func (h *Host) FlushNeighbours(t T) {
 	t.Helper()
+	h.connecting.Lock()
+	defer h.connecting.Unlock()
 	h.Run(t, "ip", "neigh", "flush", "all")
 }

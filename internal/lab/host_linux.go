@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -26,6 +27,8 @@ type Host struct {
 	inGuest   bool
 	off       atomic.Bool
 	processes []*Process
+	// connecting is held for reading by each connect of a Probe, and for writing by FlushNeighbours.
+	connecting sync.RWMutex
 	// A node has more to set up and tear down than its links and processes.
 	afterBoot, afterHalt func(T)
 	afterRemoval         func()

@@ -58,6 +58,8 @@ func (h *Host) Probe(t T, addr netip.Addr, port uint16) *Probe {
 }
 
 func (p *Probe) connect() {
+	p.host.connecting.RLock()
+	defer p.host.connecting.RUnlock()
 	a := attempt{start: time.Now()}
 	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
 	defer cancel()
