@@ -85,16 +85,16 @@ func (p *prober) run(ctx context.Context) {
 	p.source.servedStale.Store(true)
 	for elapsed := time.Duration(0); ctx.Err() == nil; {
 		p.step(elapsed)
-		wait := p.tracker.NextStep()
+		delay := p.tracker.NextStep()
 		if p.source.servedStale.Load() || p.flows.pending() {
-			wait = delivery.Tick
+			delay = delivery.Tick
 		}
 		began := time.Now()
-		if pause.Until(ctx, p.wake, wait) {
-			pause.For(ctx, min(wait, delivery.Tick)-time.Since(began))
+		if pause.Until(ctx, p.wake, delay) {
+			pause.For(ctx, min(delay, delivery.Tick)-time.Since(began))
 		}
 		// Time for which the agent stood still does not count against a probe.
-		elapsed = min(time.Since(began), wait)
+		elapsed = min(time.Since(began), delay)
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
-	"k8s.io/apimachinery/pkg/util/wait"
+	utilwait "k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
@@ -162,7 +162,7 @@ func followIn(ctx context.Context, client rest.Interface, namespace, resource st
 		}
 	})
 	// The default waits up to a minute after an outage.
-	backoff := wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 5, Cap: 2 * time.Second}
+	backoff := utilwait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 5, Cap: 2 * time.Second}
 	cache.NewReflectorWithOptions(listWatch, kind, store, cache.ReflectorOptions{Name: resource, Backoff: &backoff}).RunWithContext(ctx)
 }
 

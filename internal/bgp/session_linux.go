@@ -48,15 +48,15 @@ type session struct {
 
 func (s *session) run(ctx context.Context) {
 	defer close(s.done)
-	for wait := firstRetry; ctx.Err() == nil; wait = min(2*wait, s.config.Retry) {
+	for delay := firstRetry; ctx.Err() == nil; delay = min(2*delay, s.config.Retry) {
 		lasted, t := s.attempt(ctx)
 		if ctx.Err() != nil {
 			break
 		}
 		if s.fail(t); lasted > s.config.Retry {
-			wait = firstRetry
+			delay = firstRetry
 		}
-		pause.For(ctx, wait-rand.N(wait/4))
+		pause.For(ctx, delay-rand.N(delay/4))
 	}
 	s.stopBFD(s.absence(ctx))
 }

@@ -22,11 +22,11 @@ import (
 // surveyOf makes a K3s server for each text, whose facts come before those of a sound blank host.
 func surveyOf(t *testing.T, cloud string, hosts ...string) *Survey {
 	t.Helper()
-	spec := &clusterspec.Spec{Distribution: clusterspec.K3s, Cloud: cloud, Network: clusterspec.Network{Pods: "198.19.0.0/17", Services: "198.19.128.0/17"}}
+	cluster := &clusterspec.Spec{Distribution: clusterspec.K3s, Cloud: cloud, Network: clusterspec.Network{Pods: "198.19.0.0/17", Services: "198.19.128.0/17"}}
 	for i := range hosts {
-		spec.Hosts = append(spec.Hosts, clusterspec.Host{Name: fmt.Sprint("h", i), Role: clusterspec.Server, K3s: map[string]any{}, Files: map[string]string{}})
+		cluster.Hosts = append(cluster.Hosts, clusterspec.Host{Name: fmt.Sprint("h", i), Role: clusterspec.Server, K3s: map[string]any{}, Files: map[string]string{}})
 	}
-	s := newSurvey(spec, Options{Build: &Build{binaries: map[string]string{"amd64": "berth"}}, RenderVIP: func(VIP) string { return "" }})
+	s := newSurvey(cluster, Options{Build: &Build{binaries: map[string]string{"amd64": "berth"}}, RenderVIP: func(VIP) string { return "" }})
 	for i, m := range s.machines {
 		sound := fmt.Sprintf("\nhostname n%d\narch x86_64\ncgroups memory\nroute eth0\naddress eth0 192.0.2.1%[1]d/24\ntime 0\n", i) +
 			"has systemctl\nhas ip\nhas bash\nhas timeout\nhas flock\nhas sha256sum\n"

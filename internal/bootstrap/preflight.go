@@ -84,11 +84,11 @@ func (s *Survey) checkCloud(ctx context.Context) {
 	if s.Cloud == "" {
 		return
 	}
-	cloud, err := s.options.Cloud.Known.Named(s.Cloud)
+	cloudName, err := s.options.Cloud.Known.Named(s.Cloud)
 	if err == nil && len(filter(s.machines, (*machine).isMember)) == 0 {
 		operator := s.options.Cloud.Operator
 		operator.Secret = func(context.Context, string, string) (provider.Credentials, error) { return nil, nil }
-		_, err = cloud.FindCredentials(ctx, operator)
+		_, err = cloudName.FindCredentials(ctx, operator)
 	}
 	if err != nil {
 		s.Problem("--cloud %s: %v", s.Cloud, err)
@@ -156,8 +156,8 @@ func (s *Survey) checkSystem(m *machine) {
 	if f.lists("active", "firewalld") {
 		s.Warn("%s runs firewalld, which drops pods' traffic unless %s and %s are in its trusted zone.", m.Name, s.Network.Pods, s.Network.Services)
 	}
-	if cloud := f.cloud(); s.Cloud != "" && cloud != "" && cloud != s.Cloud {
-		s.Problem("%s: it runs on %s, not on %s: correct --cloud", m.Name, cloud, s.Cloud)
+	if cloudName := f.cloud(); s.Cloud != "" && cloudName != "" && cloudName != s.Cloud {
+		s.Problem("%s: it runs on %s, not on %s: correct --cloud", m.Name, cloudName, s.Cloud)
 	}
 	for _, port := range s.portsOf(m) {
 		if f.lists("listens", fmt.Sprintf("%04X", port)) && f.claim == nil && !m.hasLeftovers() {
@@ -240,8 +240,8 @@ func (s *Survey) checkLinks(m *machine) {
 		}
 	}
 	if m.isNew() && (s.API.Address.IsValid() && !s.API.Routed || slices.ContainsFunc(s.Pools, clusterspec.Pool.OnLink)) {
-		if cloud := f.ignoresARP(); cloud != "" {
-			s.Problem("The hosts are on %s, whose network ignores ARP, so no API address or pool can move between them: leave those out, and use the nodes' addresses or the cloud's load balancers", cloud)
+		if cloudName := f.ignoresARP(); cloudName != "" {
+			s.Problem("The hosts are on %s, whose network ignores ARP, so no API address or pool can move between them: leave those out, and use the nodes' addresses or the cloud's load balancers", cloudName)
 		} else if f.cloud() == "openstack" {
 			s.Warn("OpenStack drops the API address and pools unless every host's port lists them as allowed address pairs.")
 		} else if f.cloud() == "linode" {

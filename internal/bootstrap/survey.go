@@ -100,24 +100,24 @@ func Offline(source clusterspec.Source) *Survey {
 	return s
 }
 
-func newSurvey(spec *clusterspec.Spec, options Options) *Survey {
+func newSurvey(desired *clusterspec.Spec, options Options) *Survey {
 	s := &Survey{options: options, progress: &progress{out: options.Progress}}
-	for range spec.Hosts {
+	for range desired.Hosts {
 		s.machines = append(s.machines, &machine{})
 	}
-	s.adopt(spec)
+	s.adopt(desired)
 	s.connect = cached(s.connectLead)
 	return s
 }
 
-func (s *Survey) adopt(spec *clusterspec.Spec) {
-	s.Spec, s.distro = spec, k3s{s}
-	if spec.Distribution == clusterspec.Kubeadm {
+func (s *Survey) adopt(desired *clusterspec.Spec) {
+	s.Spec, s.distro = desired, k3s{s}
+	if desired.Distribution == clusterspec.Kubeadm {
 		s.distro = kubeadm{s}
 	}
-	s.store = &store{dir: spec.Artifacts, cache: s.options.CacheDir, warn: s.progress.Warn}
+	s.store = &store{dir: desired.Artifacts, cache: s.options.CacheDir, warn: s.progress.Warn}
 	for i, m := range s.machines {
-		m.Host = spec.Hosts[i]
+		m.Host = desired.Hosts[i]
 	}
 }
 

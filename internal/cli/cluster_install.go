@@ -39,7 +39,7 @@ func (s *imageOverSSH) logins(console *ui.Console) (*clusterspec.Spec, error) {
 		}
 		return loaded.Logins(s.withSudoPassword()), nil
 	}
-	spec := &clusterspec.Spec{}
+	desired := &clusterspec.Spec{}
 	for _, text := range s.hosts {
 		target, err := remote.ParseTarget(text)
 		if err != nil {
@@ -47,9 +47,9 @@ func (s *imageOverSSH) logins(console *ui.Console) (*clusterspec.Spec, error) {
 		}
 		host := clusterspec.Host{Name: text, SSH: target}
 		s.withSudoPassword().Apply(&host)
-		spec.Hosts = append(spec.Hosts, host)
+		desired.Hosts = append(desired.Hosts, host)
 	}
-	return spec, nil
+	return desired, nil
 }
 
 // prepare makes the request name the image that load then puts on the hosts. With no hosts, both do nothing.
@@ -57,7 +57,7 @@ func (s *imageOverSSH) prepare(console *ui.Console, request *install.Request, ti
 	if s.inventory == "" && len(s.hosts) == 0 {
 		return func(context.Context, install.Cluster) error { return nil }, nil
 	}
-	spec, err := s.logins(console)
+	desired, err := s.logins(console)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +70,7 @@ func (s *imageOverSSH) prepare(console *ui.Console, request *install.Request, ti
 	request.Machine, options.Timeout = install.Machine{Tag: options.Build.Tag}, timeout
 	return func(ctx context.Context, cluster install.Cluster) error {
 		defer options.Dialer.Close()
-		offers, err := bootstrap.LoadImage(ctx, cluster, spec, options)
+		offers, err := bootstrap.LoadImage(ctx, cluster, desired, options)
 		if err != nil || len(offers) == 0 {
 			return err
 		}

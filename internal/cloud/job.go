@@ -132,9 +132,9 @@ func (j *job) ensure(ctx context.Context, s *session, state session, svc *model.
 	return j.until(next)
 }
 
-func (j *job) call(ctx context.Context, cloud provider.Provider, svc *model.Service, want provider.Balancer) error {
+func (j *job) call(ctx context.Context, client provider.Provider, svc *model.Service, want provider.Balancer) error {
 	want.Cluster = serviceAccess{j, svc}
-	result, err := cloud.Ensure(ctx, want)
+	result, err := client.Ensure(ctx, want)
 	if len(result.Ingress)+len(result.Hold) > 0 {
 		if result.ID != j.result.ID {
 			j.log.Info("load balancer", "service", j.key, "id", result.ID, "addresses", result.Ingress)
@@ -232,8 +232,8 @@ func (j *job) delete(ctx context.Context, state session) error {
 
 // takeOverFinalizer removes the official finalizer if the load balancer has berth's marks, as after
 // an Ensure that adopted it and then failed. It comes before Delete, after which nothing shows that.
-func (j *job) takeOverFinalizer(ctx context.Context, cloud provider.Provider, uid string) (stays bool, err error) {
-	owned, err := cloud.Owned(ctx)
+func (j *job) takeOverFinalizer(ctx context.Context, client provider.Provider, uid string) (stays bool, err error) {
+	owned, err := client.Owned(ctx)
 	if err != nil || !slices.ContainsFunc(owned, func(r provider.Resource) bool { return r.Service == j.key && !r.Preserved }) {
 		return true, err
 	}

@@ -75,9 +75,9 @@ func isReady(node *corev1.Node) bool {
 }
 
 // NewView makes an empty view.
-func NewView(cloud provider.Cloud, strictExclusion bool) *View {
+func NewView(cloudName provider.Cloud, strictExclusion bool) *View {
 	return &View{
-		cloud: cloud, strictExclusion: strictExclusion,
+		cloud: cloudName, strictExclusion: strictExclusion,
 		nodes: map[string]*corev1.Node{}, reported: map[string][]netip.Addr{}, namespaces: map[string]Namespace{},
 		listeners: map[string][]model.Listener{}, onNodes: map[model.Key]provider.Exposure{},
 		endpoints: map[model.Key]map[model.Key]*model.Endpoints{}, serviceOf: map[model.Key]model.Key{},

@@ -67,7 +67,7 @@ type Controller struct {
 	reached atomic.Bool
 	elected atomic.Bool
 	// serving is the term's reconciler, once it has read the cluster.
-	serving atomic.Pointer[reconciler]
+	serving atomic.Pointer[serviceReconciler]
 }
 
 // New makes a Controller. It sends no request.
@@ -112,7 +112,7 @@ func (c *Controller) Run(ctx context.Context) error {
 func (c *Controller) lead(ctx context.Context) {
 	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[model.Key](5*time.Millisecond, longestRetry))
 	poolsChanged := make(chan struct{}, 1)
-	var r *reconciler
+	var r *serviceReconciler
 	options := c.termOptions(func(fault model.Condition) {
 		r.change(nil, func(cluster *plan.Cluster) []plan.Topic { return cluster.SetGateFault(fault) })
 	})
@@ -135,7 +135,7 @@ func (c *Controller) lead(ctx context.Context) {
 	<-ctx.Done()
 }
 
-func work(ctx context.Context, r *reconciler, queue workqueue.TypedRateLimitingInterface[model.Key]) {
+func work(ctx context.Context, r *serviceReconciler, queue workqueue.TypedRateLimitingInterface[model.Key]) {
 	for {
 		key, closed := queue.Get()
 		if closed || ctx.Err() != nil {
@@ -156,7 +156,7 @@ func work(ctx context.Context, r *reconciler, queue workqueue.TypedRateLimitingI
 	}
 }
 
-func keepPoolStatus(ctx context.Context, r *reconciler, changed <-chan struct{}) {
+func keepPoolStatus(ctx context.Context, r *serviceReconciler, changed <-chan struct{}) {
 	var failure trouble
 	for {
 		select {

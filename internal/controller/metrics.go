@@ -80,7 +80,7 @@ func (t tally) replace(key model.Key, old, next outcome) {
 	}
 }
 
-func (r *reconciler) measure(emit metrics.Emit) {
+func (r *serviceReconciler) measure(emit metrics.Emit) {
 	r.mu.Lock()
 	pools, counts, pending := r.cluster.Pools(), maps.Clone(r.tally.counts), maps.Clone(r.tally.pending)
 	r.mu.Unlock()

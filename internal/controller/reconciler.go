@@ -28,8 +28,8 @@ type api interface {
 	Warn(ctx context.Context, svc *model.Service, condition model.Condition) error
 }
 
-// reconciler holds one term's view of the cluster. It has no goroutine and no clock of its own.
-type reconciler struct {
+// serviceReconciler holds one term's view of the cluster. It has no goroutine and no clock of its own.
+type serviceReconciler struct {
 	api       api
 	cloud     Cloud
 	log       *slog.Logger
@@ -61,9 +61,9 @@ type write struct {
 	at   time.Time
 }
 
-func newReconciler(api api, options Options, log *slog.Logger, wake func(model.Key), wakePools func()) *reconciler {
+func newReconciler(api api, options Options, log *slog.Logger, wake func(model.Key), wakePools func()) *serviceReconciler {
 	rules := plan.Options{DefaultMethod: options.DefaultMethod, StrictExclusion: options.StrictExclusion, Cloud: options.Cloud != nil, Classes: options.Classes}
-	return &reconciler{
+	return &serviceReconciler{
 		api: api, cloud: options.Cloud, log: log, wake: wake, wakePools: wakePools,
 		cluster:  plan.NewCluster(model.Snapshot{}, rules),
 		watchers: plan.Index[plan.Topic, model.Key]{}, memos: map[model.Key]*memo{}, superseded: map[any]write{},
@@ -72,14 +72,14 @@ func newReconciler(api api, options Options, log *slog.Logger, wake func(model.K
 }
 
 // change applies news of an object to the view, and wakes whom it concerns.
-func (r *reconciler) change(object any, apply func(*plan.Cluster) []plan.Topic) {
+func (r *serviceReconciler) change(object any, apply func(*plan.Cluster) []plan.Topic) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.superseded, object)
 	r.touch(apply(r.cluster))
 }
 
-func (r *reconciler) touch(topics []plan.Topic) {
+func (r *serviceReconciler) touch(topics []plan.Topic) {
 	for _, topic := range topics {
 		if key, ok := topic.Service(); ok {
 			r.wake(key)
@@ -92,32 +92,32 @@ func (r *reconciler) touch(topics []plan.Topic) {
 	}
 }
 
-func setter[K, V any](r *reconciler, set func(*plan.Cluster, K, *V) []plan.Topic) func(K, *V) {
+func setter[K, V any](r *serviceReconciler, set func(*plan.Cluster, K, *V) []plan.Topic) func(K, *V) {
 	return func(key K, value *V) {
 		r.change(nil, func(c *plan.Cluster) []plan.Topic { return set(c, key, value) })
 	}
 }
 
-func (r *reconciler) setService(key model.Key, svc *model.Service) {
+func (r *serviceReconciler) setService(key model.Key, svc *model.Service) {
 	r.change(serviceKey(key), func(c *plan.Cluster) []plan.Topic { return c.SetService(key, svc) })
 }
 
-func (r *reconciler) setRecord(addr netip.Addr, record *model.Record) {
+func (r *serviceReconciler) setRecord(addr netip.Addr, record *model.Record) {
 	r.change(addr, func(c *plan.Cluster) []plan.Topic { return c.SetRecord(addr, record) })
 }
 
 func recordAddr(record *model.Record) netip.Addr { return record.Addr }
 
-func (r *reconciler) setNodeService(key model.Key, record *model.NodeService) {
+func (r *serviceReconciler) setNodeService(key model.Key, record *model.NodeService) {
 	r.change(nodeServiceKey(key), func(c *plan.Cluster) []plan.Topic { return c.SetNodeService(key, record) })
 }
 
-func (r *reconciler) setBalancer(key model.Key, balancer *model.Balancer) {
+func (r *serviceReconciler) setBalancer(key model.Key, balancer *model.Balancer) {
 	setter(r, (*plan.Cluster).SetBalancer)(key, balancer)
 }
 
 // reconcile takes one step for a Service, and says when to take another if no change prompts it.
-func (r *reconciler) reconcile(ctx context.Context, key model.Key, now time.Time) (time.Duration, error) {
+func (r *serviceReconciler) reconcile(ctx context.Context, key model.Key, now time.Time) (time.Duration, error) {
 	s := r.decide(key, now)
 	if s == nil {
 		return echoTimeout, nil
@@ -135,14 +135,14 @@ func (r *reconciler) reconcile(ctx context.Context, key model.Key, now time.Time
 }
 
 // decide returns nil while the view lacks this controller's own last write to the Service.
-func (r *reconciler) decide(key model.Key, now time.Time) *step {
+func (r *serviceReconciler) decide(key model.Key, now time.Time) *step {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	svc := r.cluster.Service(key)
 	if svc != nil && r.isSuperseded(serviceKey(key), svc.Version, now) {
 		return nil
 	}
-	s := &step{reconciler: r, key: key, svc: svc, now: now, lastProgress: r.progress, Decision: r.cluster.Decide(key, now)}
+	s := &step{serviceReconciler: r, key: key, svc: svc, now: now, lastProgress: r.progress, Decision: r.cluster.Decide(key, now)}
 	if s.memo = r.memos[key]; s.memo == nil {
 		s.memo = &memo{}
 		r.memos[key] = s.memo
@@ -160,14 +160,14 @@ func (r *reconciler) decide(key model.Key, now time.Time) *step {
 	return s
 }
 
-func (r *reconciler) isSuperseded(object any, version string, now time.Time) bool {
+func (r *serviceReconciler) isSuperseded(object any, version string, now time.Time) bool {
 	last, ok := r.superseded[object]
 	return ok && last.over == version && now.Sub(last.at) < echoTimeout
 }
 
 // writeOnce spares the API server a write that is bound to fail because this
 // controller has already replaced that version.
-func (r *reconciler) writeOnce(object any, version string, now time.Time, send func() (string, error)) error {
+func (r *serviceReconciler) writeOnce(object any, version string, now time.Time, send func() (string, error)) error {
 	mine := write{version, now}
 	r.mu.Lock()
 	if r.isSuperseded(object, version, now) {

@@ -9,7 +9,7 @@ import (
 )
 
 // writeStatuses brings the status of every Pool and BGPRouter up to date.
-func (r *reconciler) writeStatuses(ctx context.Context) error {
+func (r *serviceReconciler) writeStatuses(ctx context.Context) error {
 	r.mu.Lock()
 	pools, routers := r.cluster.Pools(), r.cluster.Routers()
 	r.mu.Unlock()

@@ -31,7 +31,7 @@ type memo struct {
 
 // step carries out one Decision.
 type step struct {
-	*reconciler
+	*serviceReconciler
 	plan.Decision
 	key          model.Key
 	svc          *model.Service // nil if it is gone

@@ -152,7 +152,7 @@ func TestARestoredRecordWaitsForItsService(t *testing.T) {
 	for i, name := range []string{"restored", "never"} {
 		addr := netip.AddrFrom4([4]byte{198, 18, 1, byte(7 + i)})
 		record := &model.Record{Addr: addr, Version: w.nextVersion(), Created: w.now, Restored: true, Published: true, Uses: []model.Use{{Key: named(name), UID: "old"}}}
-		save(w, watchRecords, w.records, addr, record, (*reconciler).setRecord)
+		save(w, watchRecords, w.records, addr, record, (*serviceReconciler).setRecord)
 	}
 	w.wait(time.Minute)
 	w.create("restored", 80, nil)

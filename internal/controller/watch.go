@@ -12,7 +12,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/wait"
+	utilwait "k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
@@ -26,7 +26,7 @@ import (
 )
 
 // watchCluster feeds r until ctx ends, and returns true once r has every kind.
-func (c *Controller) watchCluster(ctx context.Context, group *sync.WaitGroup, r *reconciler) bool {
+func (c *Controller) watchCluster(ctx context.Context, group *sync.WaitGroup, r *serviceReconciler) bool {
 	feeds := []feed{
 		newFeed(&corev1.ServiceList{}, c.serviceFromAPI, func(v *model.Service) model.Key { return v.Key }, r.setService),
 		newFeed(&v1alpha1.AddressList{}, kube.RecordFromAPI, recordAddr, r.setRecord),
@@ -60,7 +60,7 @@ func (c *Controller) watchCluster(ctx context.Context, group *sync.WaitGroup, r 
 func sliceKey(slice *model.Endpoints) model.Key { return slice.Slice }
 
 // followVersion asks until the API server is new enough for the answer not to matter.
-func (c *Controller) followVersion(ctx context.Context, group *sync.WaitGroup, r *reconciler) <-chan struct{} {
+func (c *Controller) followVersion(ctx context.Context, group *sync.WaitGroup, r *serviceReconciler) <-chan struct{} {
 	known := make(chan struct{})
 	announce := sync.OnceFunc(func() { close(known) })
 	group.Go(func() {
@@ -82,7 +82,7 @@ func (c *Controller) followVersion(ctx context.Context, group *sync.WaitGroup, r
 }
 
 // followServiceCIDRs watches the kind if the cluster has it, and else looks for it again now and then.
-func (c *Controller) followServiceCIDRs(ctx context.Context, group *sync.WaitGroup, r *reconciler) <-chan struct{} {
+func (c *Controller) followServiceCIDRs(ctx context.Context, group *sync.WaitGroup, r *serviceReconciler) <-chan struct{} {
 	known := make(chan struct{})
 	announce := sync.OnceFunc(func() { close(known) })
 	name := func(v *model.ServiceCIDR) string { return v.Name }
@@ -171,6 +171,6 @@ func (c *Controller) runFeed(ctx context.Context, f feed, scope client.ListOptio
 		},
 	}
 	logger := klog.FromContext(ctx)
-	backoff := &wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: 8, Cap: longestRetry}
+	backoff := &utilwait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: 8, Cap: longestRetry}
 	cache.NewReflectorWithOptions(source, nil, f.store, cache.ReflectorOptions{Logger: &logger, Backoff: backoff}).RunWithContext(ctx)
 }

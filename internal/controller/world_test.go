@@ -41,7 +41,7 @@ type world struct {
 	records      map[netip.Addr]*model.Record
 	nodeServices map[model.Key]*model.NodeService
 	pools        map[string]*model.Pool
-	history      [watchCount][]func(*reconciler)
+	history      [watchCount][]func(*serviceReconciler)
 	controllers  []*process
 
 	// squatted lists the addresses that a machine outside the cluster answers for.
@@ -72,12 +72,12 @@ func (w *world) nextVersion() string {
 	return strconv.Itoa(w.version)
 }
 
-func save[K comparable, V any](w *world, watch int, objects map[K]*V, key K, value *V, set func(*reconciler, K, *V)) {
+func save[K comparable, V any](w *world, watch int, objects map[K]*V, key K, value *V, set func(*serviceReconciler, K, *V)) {
 	w.trace = append(w.trace, fmt.Sprint(key, " ", describe(value)))
 	if objects[key] = value; value == nil {
 		delete(objects, key)
 	}
-	w.history[watch] = append(w.history[watch], func(r *reconciler) { set(r, key, value) })
+	w.history[watch] = append(w.history[watch], func(r *serviceReconciler) { set(r, key, value) })
 }
 
 func describe(value any) string {
@@ -104,18 +104,18 @@ func (w *world) create(name string, port int32, annotations map[string]string) {
 		LoadBalancer: true, Families: []model.Family{model.IPv4},
 		Ports: []model.ServicePort{{Port: model.Port{Protocol: "TCP", Number: port}}},
 	}
-	save(w, watchServices, w.services, svc.Key, svc, (*reconciler).setService)
+	save(w, watchServices, w.services, svc.Key, svc, (*serviceReconciler).setService)
 }
 
 func (w *world) edit(name string, change func(*model.Service)) {
 	svc := *w.services[named(name)]
 	change(&svc)
 	svc.Version = w.nextVersion()
-	save(w, watchServices, w.services, svc.Key, &svc, (*reconciler).setService)
+	save(w, watchServices, w.services, svc.Key, &svc, (*serviceReconciler).setService)
 }
 
 func (w *world) remove(name string) {
-	save(w, watchServices, w.services, named(name), nil, (*reconciler).setService)
+	save(w, watchServices, w.services, named(name), nil, (*serviceReconciler).setService)
 }
 
 // setPool deletes a Pool that is given no addresses.
@@ -124,7 +124,7 @@ func (w *world) setPool(name, addresses string, l2 bool) {
 	if addresses != "" {
 		pool = &model.Pool{Name: name, Version: w.nextVersion(), Addresses: []string{addresses}, Placement: model.Placement{L2: l2}}
 	}
-	save(w, watchPools, w.pools, name, pool, func(r *reconciler, name string, pool *model.Pool) {
+	save(w, watchPools, w.pools, name, pool, func(r *serviceReconciler, name string, pool *model.Pool) {
 		setter(r, (*plan.Cluster).SetPool)(name, pool)
 	})
 }
@@ -144,12 +144,12 @@ func (w *world) report() {
 		}
 	}
 	report.Held = ipam.Expand(ipam.Compact(held))
-	w.history[watchReports] = append(w.history[watchReports], func(r *reconciler) { setter(r, (*plan.Cluster).SetReport)("n1", report) })
+	w.history[watchReports] = append(w.history[watchReports], func(r *serviceReconciler) { setter(r, (*plan.Cluster).SetReport)("n1", report) })
 }
 
 // process is one controller. Its steps pause before each request, so that a test can interleave them.
 type process struct {
-	*reconciler
+	*serviceReconciler
 	world    *world
 	seen     [watchCount]int
 	queue    map[model.Key]bool
@@ -164,7 +164,7 @@ type pausedStep struct {
 
 func (w *world) start() *process {
 	p := &process{world: w, queue: map[model.Key]bool{}, rechecks: map[model.Key]bool{}, steps: map[model.Key]pausedStep{}}
-	p.reconciler = newReconciler(fakeAPI{w}, w.options, slog.New(slog.DiscardHandler), func(key model.Key) { p.queue[key] = true }, func() {})
+	p.serviceReconciler = newReconciler(fakeAPI{w}, w.options, slog.New(slog.DiscardHandler), func(key model.Key) { p.queue[key] = true }, func() {})
 	p.cluster.SetNode("n1", &model.Node{Name: "n1", Ready: true, Internal: []netip.Addr{netip.MustParseAddr("198.18.0.11")}})
 	p.catchUp()
 	return p
@@ -178,7 +178,7 @@ func (p *process) kill() {
 
 func (p *process) receive(watch, count int) {
 	for history := p.world.history[watch]; count > 0 && p.seen[watch] < len(history); count-- {
-		history[p.seen[watch]](p.reconciler)
+		history[p.seen[watch]](p.serviceReconciler)
 		p.seen[watch]++
 	}
 }
@@ -295,7 +295,7 @@ func (a fakeAPI) WriteRecord(ctx context.Context, record *model.Record) (string,
 	case (old == nil && record.Version != "") || (old != nil && old.Version != record.Version):
 		return "", errStale
 	case len(record.Uses) == 0:
-		save(a.world, watchRecords, a.records, record.Addr, nil, (*reconciler).setRecord)
+		save(a.world, watchRecords, a.records, record.Addr, nil, (*serviceReconciler).setRecord)
 		return "", nil
 	case reflect.DeepEqual(old, record):
 		return old.Version, nil
@@ -303,7 +303,7 @@ func (a fakeAPI) WriteRecord(ctx context.Context, record *model.Record) (string,
 		next.Created = a.now
 	}
 	next.Version, next.Restored = a.nextVersion(), false
-	save(a.world, watchRecords, a.records, record.Addr, &next, (*reconciler).setRecord)
+	save(a.world, watchRecords, a.records, record.Addr, &next, (*serviceReconciler).setRecord)
 	return next.Version, nil
 }
 
@@ -319,11 +319,11 @@ func (a fakeAPI) WriteNodeService(ctx context.Context, record *model.NodeService
 		return "", errStale
 	}
 	if remove {
-		save(a.world, watchNodeServices, a.nodeServices, record.Key, nil, (*reconciler).setNodeService)
+		save(a.world, watchNodeServices, a.nodeServices, record.Key, nil, (*serviceReconciler).setNodeService)
 		return "", nil
 	}
 	next.Version = a.nextVersion()
-	save(a.world, watchNodeServices, a.nodeServices, record.Key, &next, (*reconciler).setNodeService)
+	save(a.world, watchNodeServices, a.nodeServices, record.Key, &next, (*serviceReconciler).setNodeService)
 	return next.Version, nil
 }
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	cloudview "berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/cloud"
 	"berth.dev/berth/internal/model"
 	"berth.dev/berth/internal/provider"
 )
@@ -88,7 +88,7 @@ func findUnknownNodes(c *Cluster) []Finding {
 	if len(unknown) == 0 {
 		return nil
 	}
-	f := Finding{Severity: Warning, Fix: []Step{step(cloudview.MatchFix(c.Cloud.Cloud))}, Evidence: mapped(first(8, unknown), func(m provider.Match) string { return capital(m.Problem) + "." })}
+	f := Finding{Severity: Warning, Fix: []Step{step(cloud.MatchFix(c.Cloud.Cloud))}, Evidence: mapped(first(8, unknown), func(m provider.Match) string { return capital(m.Problem) + "." })}
 	if len(unknown) == len(c.Cloud.Matches) {
 		f.Severity, f.Services = Error, c.cloudServices()
 	}
@@ -101,8 +101,8 @@ func findOrphans(c *Cluster) []Finding {
 	}
 	return []Finding{{Severity: Warning, Evidence: mapped(c.Cloud.Orphans, func(resource provider.Resource) string {
 		if resource.Preserved {
-			return cloudview.Describe(resource) + " was preserved on request."
+			return cloud.Describe(resource) + " was preserved on request."
 		}
-		return cloudview.Describe(resource) + " is unused."
+		return cloud.Describe(resource) + " is unused."
 	})}}
 }

@@ -38,27 +38,27 @@ var providerIDChecks = []Check{{
 	Hides:   []string{"cloud-controller-error"}, Needs: []string{SourceNodes}, Find: findMissingIDs,
 }}
 
-// cloud is what doctor knows of a cloud's provider IDs.
-type cloud struct {
+// providerIDFormat is what doctor knows of a cloud's provider IDs.
+type providerIDFormat struct {
 	scheme, name string
 	valid        *regexp.Regexp
 	form, where  string
 }
 
-var clouds = []cloud{
+var clouds = []providerIDFormat{
 	{"linode", "Linode", regexp.MustCompile(`^linode://[1-9][0-9]*$`), "linode://ID", "linode-cli linodes list shows each ID"},
 	{"aws", "AWS", regexp.MustCompile(`^aws://(/?[a-z0-9-]*/)?(i-[0-9a-f]{8,17}|.*/fargate-.*)$`), "aws:///ZONE/INSTANCE-ID", "aws ec2 describe-instances shows both"},
 	{"openstack", "OpenStack", regexp.MustCompile(`^openstack://[^/]*/[0-9a-fA-F-]{36}$`), "openstack:///SERVER-ID", "openstack server list shows each ID"},
 }
 
-func cloudNamed(match func(scheme string) bool) cloud {
-	if i := slices.IndexFunc(clouds, func(c cloud) bool { return match(c.scheme) }); i >= 0 {
+func cloudNamed(match func(scheme string) bool) providerIDFormat {
+	if i := slices.IndexFunc(clouds, func(c providerIDFormat) bool { return match(c.scheme) }); i >= 0 {
 		return clouds[i]
 	}
-	return cloud{}
+	return providerIDFormat{}
 }
 
-func cloudOf(p program) cloud {
+func cloudOf(p program) providerIDFormat {
 	return cloudNamed(func(scheme string) bool {
 		// A registry's own name says nothing of the cloud.
 		_, image, _ := strings.Cut(p.Repository(), "/")
@@ -66,12 +66,12 @@ func cloudOf(p program) cloud {
 	})
 }
 
-func cloudOfID(id string) cloud {
+func cloudOfID(id string) providerIDFormat {
 	return cloudNamed(func(scheme string) bool { return strings.HasPrefix(strings.ToLower(id), scheme+":") })
 }
 
 // cloud is the one whose own controller runs here, or zero.
-func (c *Cluster) cloud() (found cloud) {
+func (c *Cluster) cloud() (found providerIDFormat) {
 	for _, p := range c.running(roleCloud) {
 		found = cmp.Or(found, cloudOf(p))
 	}

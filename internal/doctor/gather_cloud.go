@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	cloudview "berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/cloud"
 	"berth.dev/berth/internal/install"
 	"berth.dev/berth/internal/model"
 	"berth.dev/berth/internal/provider"
@@ -52,7 +52,7 @@ func (f *CloudFacts) credentials(ctx context.Context, cluster install.Cluster, f
 		return cluster.StoredCredentials(ctx)
 	}
 	operator.Secret = func(ctx context.Context, namespace, name string) (provider.Credentials, error) {
-		return cloudview.ReadSecret(ctx, cluster, namespace, name)
+		return cloud.ReadSecret(ctx, cluster, namespace, name)
 	}
 	return f.FindCredentials(ctx, operator)
 }
@@ -64,12 +64,12 @@ func (f *CloudFacts) read(ctx context.Context, cluster install.Cluster, facts *F
 	}
 	f.Source = found.Source
 	berth := facts.Berth
-	orders := cloudview.Orders(f.Cloud, berth.Snapshot, berth.Options)
+	orders := cloud.Orders(f.Cloud, berth.Snapshot, berth.Options)
 	for _, order := range orders {
 		f.Served = append(f.Served, order.Service.Key)
 	}
-	options := cloudview.Options{Cloud: f.Cloud, ClusterID: berth.ClusterID, StrictExclusion: berth.Options.StrictExclusion}
-	account, err := cloudview.Connect(ctx, cluster, options, provider.Config{Credentials: found.Credentials}, berth.Snapshot)
+	options := cloud.Options{Cloud: f.Cloud, ClusterID: berth.ClusterID, StrictExclusion: berth.Options.StrictExclusion}
+	account, err := cloud.Connect(ctx, cluster, options, provider.Config{Credentials: found.Credentials}, berth.Snapshot)
 	if err == nil {
 		_, err = account.Verify(ctx)
 	}
@@ -87,12 +87,12 @@ func (f *CloudFacts) read(ctx context.Context, cluster install.Cluster, facts *F
 	}
 	f.Matches = account.Matches()
 	survey := provider.Survey{Nodes: f.Matches, Volumes: facts.EBS.Volumes}
-	survey.Exposed = filter(cloudview.Exposures(berth.Snapshot), func(e provider.Exposure) bool { return facts.Scope.covers(e.Service) })
+	survey.Exposed = filter(cloud.Exposures(berth.Snapshot), func(e provider.Exposure) bool { return facts.Scope.covers(e.Service) })
 	_, survey.OfficialRuns = facts.Survey.Official(f.Official.Name, f.Official.Images)
 	for _, order := range orders {
 		if key := order.Service.Key; facts.Scope.covers(key) {
 			want := account.Desired(order).Balancer
-			want.Cluster = cloudview.ReadOnly(cluster, key.Namespace)
+			want.Cluster = cloud.ReadOnly(cluster, key.Namespace)
 			survey.Balancers = append(survey.Balancers, want)
 		}
 	}

@@ -43,12 +43,12 @@ func WatchNetwork(ctx context.Context, update func(Network, error)) error {
 				update(network, err)
 			}
 			last = network
-			wait := readEvery
+			delay := readEvery
 			if err != nil {
-				wait = readingGap
+				delay = readingGap
 			}
 			pause.For(ctx, readingGap)
-			prompted = pause.Until(ctx, changed, wait)
+			prompted = pause.Until(ctx, changed, delay)
 		}
 		return nil
 	})

@@ -25,12 +25,12 @@ const services = 100
 func TestCallsForAHundredServices(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sim := linodetest.New(linodetest.Options{Fail: t.Errorf, RateLimits: true})
-		cloud := linode.Cloud()
-		cloud.Open = func(config provider.Config) (provider.Provider, error) {
+		fake := linode.Cloud()
+		fake.Open = func(config provider.Config) (provider.Provider, error) {
 			config.Wrap = func(http.RoundTripper) http.RoundTripper { return providertest.Serve(sim) }
 			return linode.Cloud().Open(config)
 		}
-		cluster := cloudtest.Start(t, cloud, provider.Credentials{"apiToken": linodetest.Token, "url": "http://linode.invalid"})
+		cluster := cloudtest.Start(t, fake, provider.Credentials{"apiToken": linodetest.Token, "url": "http://linode.invalid"})
 		join := func(n byte, ready bool) {
 			sim.SetLinode(linodetest.Linode{ID: int(n), Label: fmt.Sprint("node-", n), Public: netip.AddrFrom4([4]byte{192, 0, 2, n}), Private: netip.AddrFrom4([4]byte{192, 168, 128, n})})
 			cluster.Put(cloudtest.NewNode(fmt.Sprint("node-", n), fmt.Sprint("linode://", n), ready))

@@ -26,7 +26,7 @@ func pairs(count int, more ...object) []object {
 }
 
 func TestHeldAddressPairs(t *testing.T) {
-	machines := append(slices.Clone(servers), cloud.Boot(t, "third", "a", nil), cloud.Boot(t, "fourth", "b", nil))
+	machines := append(slices.Clone(servers), deployment.Boot(t, "third", "a", nil), deployment.Boot(t, "fourth", "b", nil))
 	leavesNothing(t)
 	r := newRig(t, machines, noOctavia)
 	for i, count := range []int{9, 10, 10, 10} {
@@ -38,25 +38,25 @@ func TestHeldAddressPairs(t *testing.T) {
 	r.refused(next, model.ReasonCloudQuota, "max_allowed_address_pair")
 	r.finds(of(next), "address-pairs")
 
-	cloud.Member.Update(t, "neutron/ports", machines[1].Port, object{"allowed_address_pairs": pairs(9, object{"ip_address": "198.18.0.0/16"})})
+	deployment.Member.Update(t, "neutron/ports", machines[1].Port, object{"allowed_address_pairs": pairs(9, object{"ip_address": "198.18.0.0/16"})})
 	r.equal("with a pair for the subnet", r.ensure(next).Holders, "[second]")
 	for _, machine := range machines {
-		cloud.Member.Update(t, "neutron/ports", machine.Port, object{"allowed_address_pairs": pairs(1)})
+		deployment.Member.Update(t, "neutron/ports", machine.Port, object{"allowed_address_pairs": pairs(1)})
 	}
 	r.equal("with room", r.ensure(next).Holders, "[first second third]")
 	next.Backends = next.Backends[1:]
 	r.equal("with a node down", r.ensure(next).Holders, "[first second third fourth]")
 	r.delete(next)
-	r.equal("another's pairs", len(cloud.Member.Get(t, "neutron/ports", machines[3].Port).Objects("allowed_address_pairs")), 1)
+	r.equal("another's pairs", len(deployment.Member.Get(t, "neutron/ports", machines[3].Port).Objects("allowed_address_pairs")), 1)
 }
 
 func TestHeldFloatingIPs(t *testing.T) {
 	leavesNothing(t)
 	r := newRig(t, servers, noOctavia)
-	mine := add(t, "neutron/floatingips", object{"floating_network_id": cloud.Public})
+	mine := add(t, "neutron/floatingips", object{"floating_network_id": deployment.Public})
 	want := r.service("web", "keep-floatingip", "true")
 	first := r.ensure(want)
-	cloud.Member.Delete(t, "neutron/ports", first.ID)
+	deployment.Member.Delete(t, "neutron/ports", first.ID)
 	again := r.ensure(want)
 	r.equal("after the port was deleted", []any{again.Ingress, again.Hold}, []any{first.Ingress, first.Hold})
 	r.delete(want)
@@ -72,10 +72,10 @@ func TestHeldFloatingIPs(t *testing.T) {
 	want.Addresses = []netip.Addr{addrOf(mine)}
 	r.refused(want, model.ReasonNotAllowed, model.AnnotationAllowCloudIDs)
 	want.Allowed = []string{addrOf(mine).String()}
-	r.equal("on request", []any{r.ensure(want).Ingress[0].Addr, len(cloud.Member.List(t, "neutron/floatingips"))}, []any{addrOf(mine), 1})
+	r.equal("on request", []any{r.ensure(want).Ingress[0].Addr, len(deployment.Member.List(t, "neutron/floatingips"))}, []any{addrOf(mine), 1})
 
 	quota := func(limit int) {
-		cloud.Admin.Call(t, http.MethodPut, "neutron/quotas/"+cloud.Project, object{"quota": object{"floatingip": limit}})
+		deployment.Admin.Call(t, http.MethodPut, "neutron/quotas/"+deployment.Project, object{"quota": object{"floatingip": limit}})
 	}
 	quota(1)
 	defer quota(50)
@@ -95,7 +95,7 @@ func TestHeldSparesTheNodesOwnPorts(t *testing.T) {
 	thief.Addresses = []netip.Addr{netip.MustParseAddr("198.18.9.9")}
 	r.refused(thief, model.ReasonAddressInUse, servers[0].Port)
 	r.equal("writes", r.writes, 0)
-	add(t, "neutron/security-group-rules", object{"security_group_id": cloud.Group, "direction": "ingress", "protocol": "tcp", "port_range_min": 22, "port_range_max": 22})
+	add(t, "neutron/security-group-rules", object{"security_group_id": deployment.Group, "direction": "ingress", "protocol": "tcp", "port_range_min": 22, "port_range_max": 22})
 	result := r.ensure(want)
 	owned, err := r.Owned(t.Context())
 	r.equal("where the port is open anyway", []any{result.Ingress, len(result.Hold), len(owned), owned[0].Kind, err}, "[[] 1 1 port <nil>]")
@@ -110,11 +110,11 @@ func bootOn(t *testing.T, owner *stack.User, name string, network object, ranges
 	for i, cidr := range ranges {
 		owner.Create(t, "neutron/subnets", object{"network_id": id, "ip_version": 4 + 2*i, "cidr": cidr})
 	}
-	return []stack.Server{cloud.Boot(t, name, "a", object{"network_id": id})}
+	return []stack.Server{deployment.Boot(t, name, "a", object{"network_id": id})}
 }
 
 func TestHeldWithNoRouterAndTwoFamilies(t *testing.T) {
-	machines := bootOn(t, cloud.Member, "remote", object{"name": "island"}, "198.51.100.0/24", "2001:db8:1::/64")
+	machines := bootOn(t, deployment.Member, "remote", object{"name": "island"}, "198.51.100.0/24", "2001:db8:1::/64")
 	leavesNothing(t)
 	r := newRig(t, machines, noOctavia)
 	want := r.service("web")
@@ -129,25 +129,25 @@ func TestHeldWithNoRouterAndTwoFamilies(t *testing.T) {
 	want.Families = []model.Family{model.IPv4, model.IPv6}
 	r.refused(want, model.ReasonNoPrivateAddress, "2001:db8:1::/64")
 
-	router := add(t, "neutron/routers", object{"external_gateway_info": object{"network_id": cloud.Public}})
-	subnet := object{"subnet_id": cloud.Member.List(t, "neutron/subnets?cidr=198.51.100.0/24")[0].ID()}
-	cloud.Member.Call(t, http.MethodPut, "neutron/routers/"+router.ID()+"/add_router_interface", subnet)
+	router := add(t, "neutron/routers", object{"external_gateway_info": object{"network_id": deployment.Public}})
+	subnet := object{"subnet_id": deployment.Member.List(t, "neutron/subnets?cidr=198.51.100.0/24")[0].ID()}
+	deployment.Member.Call(t, http.MethodPut, "neutron/routers/"+router.ID()+"/add_router_interface", subnet)
 	want.Internal = false
 	both := r.ensure(want)
 	r.equal("with both families", []any{len(both.Ingress), both.Hold[0], both.Hold[1].Is6()}, "[1 198.51.100.200 true]")
 	r.delete(want)
-	cloud.Member.Call(t, http.MethodPut, "neutron/routers/"+router.ID()+"/remove_router_interface", subnet)
+	deployment.Member.Call(t, http.MethodPut, "neutron/routers/"+router.ID()+"/remove_router_interface", subnet)
 }
 
 func TestHeldOnAnotherProjectsNetwork(t *testing.T) {
-	machines := bootOn(t, cloud.Admin, "guest", object{"name": "shared", "shared": true}, "203.0.113.0/24")
+	machines := bootOn(t, deployment.Admin, "guest", object{"name": "shared", "shared": true}, "203.0.113.0/24")
 	leavesNothing(t)
 	r := newRig(t, machines, noOctavia)
 	want := r.service("web")
 	r.refused(want, model.ReasonUnsupported, "berth.dev/method: node")
 	r.finds(of(want), "address-pairs")
-	second := cloud.Admin.Create(t, "neutron/networks", object{"name": "second", "router:external": true}).ID()
-	defer cloud.Admin.Delete(t, "neutron/networks", second)
+	second := deployment.Admin.Create(t, "neutron/networks", object{"name": "second", "router:external": true}).ID()
+	defer deployment.Admin.Delete(t, "neutron/networks", second)
 	r.refused(want, model.ReasonInvalidRequest, "Several external networks")
 	r.finds(provider.Survey{}, "external-network")
 }

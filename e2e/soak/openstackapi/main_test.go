@@ -13,20 +13,20 @@ import (
 )
 
 var (
-	cloud   *stack.Stack
-	servers []stack.Server
+	deployment *stack.Stack
+	servers    []stack.Server
 )
 
 func TestMain(m *testing.M) {
 	stack.Main(m, func(t lab.T, s *stack.Stack) {
-		cloud, servers = s, []stack.Server{s.Boot(t, "first", "a", nil), s.Boot(t, "second", "b", nil)}
+		deployment, servers = s, []stack.Server{s.Boot(t, "first", "a", nil), s.Boot(t, "second", "b", nil)}
 	})
 }
 
 func TestConformanceWithoutOctavia(t *testing.T) {
-	providertest.Run(t, cloud.Harness(t, openstack.Cloud(), servers, false))
+	providertest.Run(t, deployment.Harness(t, openstack.Cloud(), servers, false))
 }
 
 func TestConformanceWithOctavia(t *testing.T) {
-	providertest.Run(t, cloud.Harness(t, openstack.Cloud(), servers, true))
+	providertest.Run(t, deployment.Harness(t, openstack.Cloud(), servers, true))
 }

@@ -14,13 +14,13 @@ import (
 // onlyListener reads a load balancer's one listener, and what is behind it.
 func (r *rig) onlyListener(id string) (listener, pool, monitor object, members []object) {
 	r.t.Helper()
-	listeners, pools := cloud.Member.List(r.t, "octavia/listeners?loadbalancer_id="+id), cloud.Member.List(r.t, "octavia/pools?loadbalancer_id="+id)
+	listeners, pools := deployment.Member.List(r.t, "octavia/listeners?loadbalancer_id="+id), deployment.Member.List(r.t, "octavia/pools?loadbalancer_id="+id)
 	r.equal("listeners and pools", []int{len(listeners), len(pools)}, []int{1, 1})
 	r.equal("the listener's pool", listeners[0]["default_pool_id"], pools[0].ID())
 	if id := pools[0].Text("healthmonitor_id"); id != "" {
-		monitor = cloud.Member.Get(r.t, "octavia/healthmonitors", id)
+		monitor = deployment.Member.Get(r.t, "octavia/healthmonitors", id)
 	}
-	return listeners[0], pools[0], monitor, cloud.Member.List(r.t, "octavia/pools/"+pools[0].ID()+"/members")
+	return listeners[0], pools[0], monitor, deployment.Member.List(r.t, "octavia/pools/"+pools[0].ID()+"/members")
 }
 
 func TestOctaviaFollowsTheService(t *testing.T) {
@@ -53,7 +53,7 @@ func TestOctaviaFollowsTheService(t *testing.T) {
 	inside := r.ensure(want).Ingress[0].Addr
 	listener, pool, _, _ = r.onlyListener(first.ID)
 	r.equal("with HTTP", []any{listener["protocol"], listener["insert_headers"], pool["lb_algorithm"]}, "[HTTP map[X-Forwarded-For:true] LEAST_CONNECTIONS]")
-	r.equal("when internal", []any{inside, len(cloud.Member.List(t, "neutron/floatingips"))}, []any{cloud.Member.Get(t, "octavia/loadbalancers", first.ID)["vip_address"], 0})
+	r.equal("when internal", []any{inside, len(deployment.Member.List(t, "neutron/floatingips"))}, []any{deployment.Member.Get(t, "octavia/loadbalancers", first.ID)["vip_address"], 0})
 }
 
 func TestOctaviaPendingAndError(t *testing.T) {
@@ -62,31 +62,31 @@ func TestOctaviaPendingAndError(t *testing.T) {
 		r := newRig(t, servers, nil)
 		want := r.service("web")
 		want.Internal = internal
-		cloud.SetWorker(t, "stall")
+		deployment.SetWorker(t, "stall")
 		for range 3 {
 			_, err := r.Ensure(t.Context(), *want)
 			r.equal("while pending", provider.Explain(err).Reason, model.ReasonProvisioning)
 		}
 		r.equal("writes while pending", r.writes, 1)
-		cloud.SetWorker(t, "work")
+		deployment.SetWorker(t, "work")
 		first := r.ensure(want)
 
-		cloud.Report(t, "loadbalancers", first.ID, "provisioning_status", "ERROR")
+		deployment.Report(t, "loadbalancers", first.ID, "provisioning_status", "ERROR")
 		_, err := r.Ensure(t.Context(), *want)
-		r.equal("while it forwards", []any{provider.Explain(err).Reason, cloud.Member.Get(t, "octavia/loadbalancers", first.ID)["provisioning_status"]}, []any{model.ReasonCloudError, "ERROR"})
-		cloud.Report(t, "loadbalancers", first.ID, "operating_status", "ERROR")
+		r.equal("while it forwards", []any{provider.Explain(err).Reason, deployment.Member.Get(t, "octavia/loadbalancers", first.ID)["provisioning_status"]}, []any{model.ReasonCloudError, "ERROR"})
+		deployment.Report(t, "loadbalancers", first.ID, "operating_status", "ERROR")
 		second := r.ensure(want)
 		r.equal("after ERROR", []any{second.Ingress, second.ID == first.ID}, []any{first.Ingress, false})
 		listener, _, _, members := r.onlyListener(second.ID)
 		if internal {
-			cloud.Report(t, "listeners", listener.ID(), "provisioning_status", "ERROR")
+			deployment.Report(t, "listeners", listener.ID(), "provisioning_status", "ERROR")
 			r.ensure(want)
 			listener, _, _, _ = r.onlyListener(second.ID)
 			r.equal("the listener", listener["provisioning_status"], "ACTIVE")
 		} else {
 			r.finds(of(want))
-			cloud.Report(t, "members", members[0].ID(), "operating_status", "ERROR")
-			cloud.Member.Update(t, "neutron/ports", servers[0].Port, object{"security_groups": []string{cloud.Group}})
+			deployment.Report(t, "members", members[0].ID(), "operating_status", "ERROR")
+			deployment.Member.Update(t, "neutron/ports", servers[0].Port, object{"security_groups": []string{deployment.Group}})
 			r.finds(of(want), "closed-ports", "members")
 		}
 		r.delete(want)
@@ -104,21 +104,21 @@ func TestOctaviaOVN(t *testing.T) {
 	want.Backends[1].Idle = true
 	_, pool, monitor, members := r.onlyListener(r.ensure(want).ID)
 	r.equal("with OVN", []any{pool["lb_algorithm"], monitor["type"], len(members)}, "[SOURCE_IP_PORT TCP 1]")
-	r.equal("rules for the range", len(cloud.Member.List(t, "neutron/security-group-rules?remote_ip_prefix=203.0.113.0/24")), 1)
-	add(t, "neutron/security-group-rules", object{"security_group_id": cloud.Group, "direction": "ingress", "protocol": "tcp", "port_range_min": 30000, "port_range_max": 32767})
+	r.equal("rules for the range", len(deployment.Member.List(t, "neutron/security-group-rules?remote_ip_prefix=203.0.113.0/24")), 1)
+	add(t, "neutron/security-group-rules", object{"security_group_id": deployment.Group, "direction": "ingress", "protocol": "tcp", "port_range_min": 30000, "port_range_max": 32767})
 	r.refused(want, model.ReasonUnsupported, "opens the node ports to 0.0.0.0/0")
 }
 
 // official makes what the official controller does for shop/web.
 func official(t *testing.T, tags ...string) (balancer, floating object) {
 	const name = "kube_service_kubernetes_shop_web"
-	balancer = cloud.Member.Create(t, "octavia/loadbalancers", object{"name": name, "tags": append(tags, name), "vip_subnet_id": cloud.Subnet, "listeners": []object{{
+	balancer = deployment.Member.Create(t, "octavia/loadbalancers", object{"name": name, "tags": append(tags, name), "vip_subnet_id": deployment.Subnet, "listeners": []object{{
 		"name": "listener_0_" + name, "protocol": "TCP", "protocol_port": 80, "allowed_cidrs": []string{"0.0.0.0/0"},
 		"default_pool": object{"name": "pool_0_" + name, "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN", "members": []object{{"address": "198.18.0.99", "protocol_port": 30080}}},
 	}}})
-	cloud.Member.Settle(t)
+	deployment.Member.Settle(t)
 	return balancer, add(t, "neutron/floatingips", object{
-		"floating_network_id": cloud.Public, "port_id": balancer["vip_port_id"], "description": "Floating IP for Kubernetes external service shop/web from cluster kubernetes",
+		"floating_network_id": deployment.Public, "port_id": balancer["vip_port_id"], "description": "Floating IP for Kubernetes external service shop/web from cluster kubernetes",
 	})
 }
 
@@ -133,8 +133,8 @@ func TestOctaviaAdoption(t *testing.T) {
 	shared := r.ensure(want)
 	r.equal("when shared", []any{shared.Unmanaged, shared.Ingress, shared.Notes[0].Reason, r.writes}, []any{true, want.Present, model.ReasonUnmanaged, 0})
 
-	cloud.Member.Update(t, "octavia/loadbalancers", balancer.ID(), object{"tags": []string{balancer.Text("name")}})
-	cloud.Member.Create(t, "neutron/security-groups", object{"name": "lb-sg-" + want.UID + "-shop-web"})
+	deployment.Member.Update(t, "octavia/loadbalancers", balancer.ID(), object{"tags": []string{balancer.Text("name")}})
+	deployment.Member.Create(t, "neutron/security-groups", object{"name": "lb-sg-" + want.UID + "-shop-web"})
 	taken := r.ensure(want)
 	listener, _, _, members := r.onlyListener(taken.ID)
 	r.equal("when adopted", []any{taken.ID, taken.Ingress[0].Addr, listener.ID(), len(members)}, []any{balancer.ID(), addrOf(floating), balancer.Objects("listeners")[0].ID(), 2})
@@ -143,7 +143,7 @@ func TestOctaviaAdoption(t *testing.T) {
 func TestOctaviaAdoptionKeepsAPrivateOnePrivate(t *testing.T) {
 	leavesNothing(t)
 	r := newRig(t, servers, nil)
-	balancer := cloud.Member.Create(t, "octavia/loadbalancers", object{"name": "kube_service_kubernetes_shop_web", "vip_subnet_id": cloud.Subnet})
+	balancer := deployment.Member.Create(t, "octavia/loadbalancers", object{"name": "kube_service_kubernetes_shop_web", "vip_subnet_id": deployment.Subnet})
 	present := []model.Ingress{{Addr: netip.MustParseAddr(balancer.Text("vip_address"))}}
 	want := r.service("web")
 	want.Present, want.PresentIsCloud = present, true
@@ -155,22 +155,22 @@ func TestOctaviaAdoptionKeepsAPrivateOnePrivate(t *testing.T) {
 func TestOctaviaBorrowsWhatWasMadeByHand(t *testing.T) {
 	leavesNothing(t)
 	r := newRig(t, servers, nil)
-	balancer := cloud.Member.Create(t, "octavia/loadbalancers", object{"name": "mine", "tags": []string{"mine"}, "vip_subnet_id": cloud.Subnet})
+	balancer := deployment.Member.Create(t, "octavia/loadbalancers", object{"name": "mine", "tags": []string{"mine"}, "vip_subnet_id": deployment.Subnet})
 	want := r.service("web", "load-balancer-id", balancer.ID())
 	want.Allowed = []string{balancer.ID()}
 	r.onlyListener(r.ensure(want).ID)
 	r.delete(want)
-	cloud.Member.Settle(t)
-	left := cloud.Member.Get(t, "octavia/loadbalancers", balancer.ID())
+	deployment.Member.Settle(t)
+	left := deployment.Member.Get(t, "octavia/loadbalancers", balancer.ID())
 	r.equal("what is left", []any{left["tags"], left["listeners"], left["pools"]}, "[[mine] [] []]")
-	cloud.Member.Delete(t, "octavia/loadbalancers", balancer.ID())
-	cloud.Member.Settle(t)
+	deployment.Member.Delete(t, "octavia/loadbalancers", balancer.ID())
+	deployment.Member.Settle(t)
 }
 
 func TestRightsDecideTheWay(t *testing.T) {
 	leavesNothing(t)
-	cloud.AddUser(t, "plain", "member")
-	cloud.AddUser(t, "onlooker", "reader")
+	deployment.AddUser(t, "plain", "member")
+	deployment.AddUser(t, "onlooker", "reader")
 	plain, full := newRig(t, servers, map[string]string{"username": "plain"}), newRig(t, servers, nil)
 	lines, err := plain.Check(t.Context(), nil)
 	plain.must(err)

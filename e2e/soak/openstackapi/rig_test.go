@@ -59,9 +59,9 @@ func newRig(t *testing.T, machines []stack.Server, settings map[string]string) *
 
 // leavesNothing fails a test that ends with the project changed.
 func leavesNothing(t *testing.T) {
-	before := cloud.Inventory(t)
+	before := deployment.Inventory(t)
 	t.Cleanup(func() {
-		if after := cloud.Inventory(t); !slices.Equal(before, after) {
+		if after := deployment.Inventory(t); !slices.Equal(before, after) {
 			t.Errorf("the project has %q, and had %q", after, before)
 		}
 	})
@@ -169,16 +169,16 @@ func (r *rig) equal(what string, got, want any) {
 // add makes one of the member's resources, until the test ends.
 func add(t *testing.T, collection string, fields object) object {
 	t.Helper()
-	made := cloud.Member.Create(t, collection, fields)
-	t.Cleanup(func() { cloud.Member.Delete(t, collection, made.ID()) })
+	made := deployment.Member.Create(t, collection, fields)
+	t.Cleanup(func() { deployment.Member.Delete(t, collection, made.ID()) })
 	return made
 }
 
 // change sets a field of a port, until the test ends.
 func change(t *testing.T, port, key string, value any) {
-	old := cloud.Member.Get(t, "neutron/ports", port)[key]
-	cloud.Member.Update(t, "neutron/ports", port, object{key: value})
-	t.Cleanup(func() { cloud.Member.Update(t, "neutron/ports", port, object{key: old}) })
+	old := deployment.Member.Get(t, "neutron/ports", port)[key]
+	deployment.Member.Update(t, "neutron/ports", port, object{key: value})
+	t.Cleanup(func() { deployment.Member.Update(t, "neutron/ports", port, object{key: old}) })
 }
 
 func addrOf(floating object) netip.Addr {

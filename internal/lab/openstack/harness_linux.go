@@ -21,9 +21,9 @@ func Credentials(user string) provider.Credentials {
 }
 
 // Harness describes the cloud to the conformance suite, as an ordinary member sees it. Without Octavia, that is hidden until t ends.
-func (s *Stack) Harness(t *testing.T, cloud provider.Cloud, servers []Server, withOctavia bool) providertest.Harness {
+func (s *Stack) Harness(t *testing.T, deployment provider.Cloud, servers []Server, withOctavia bool) providertest.Harness {
 	h := providertest.Harness{
-		Cloud: cloud, Credentials: Credentials("demo"), Slow: true, Pause: 200 * time.Millisecond, Patience: 10 * lab.Patience,
+		Cloud: deployment, Credentials: Credentials("demo"), Slow: true, Pause: 200 * time.Millisecond, Patience: 10 * lab.Patience,
 		Inventory: func(t *testing.T) []string { return s.Inventory(t) },
 		IsWrite: func(request *http.Request, _ []byte) bool {
 			return request.Method != http.MethodGet && !strings.HasSuffix(request.URL.Path, "/auth/tokens")

@@ -80,11 +80,11 @@ func TestAStatusAloneAdoptsNothing(t *testing.T) {
 		"with the tag and leave":         {account: frozen{name: "by-hand", tags: official}, allowed: []string{"by-hand"}, adopts: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			cloud, want := openOn(t, &c.account, false)
+			client, want := openOn(t, &c.account, false)
 			want.Present, want.PresentIsCloud, want.Allowed = []model.Ingress{{Hostname: dnsName}}, true, c.allowed
-			result, err := cloud.Ensure(t.Context(), want)
+			result, err := client.Ensure(t.Context(), want)
 			left := result.Unmanaged || (err != nil && provider.Explain(err).Reason == model.ReasonNotAllowed)
-			if err := cloud.Delete(t.Context(), want); err != nil {
+			if err := client.Delete(t.Context(), want); err != nil {
 				t.Errorf("Delete: %v", err)
 			}
 			if left == c.adopts || fmt.Sprint(c.account.writes) != map[bool]string{true: "[AddTags]", false: "[]"}[c.adopts] {
@@ -100,9 +100,9 @@ func TestAnAnnotationNeedsLeaveForWhatItNames(t *testing.T) {
 		"ssl-cert": "arn:aws:acm:eu-west-1:1:certificate/a", "healthcheck-port": "22", "access-log-s3-bucket-name": "logs",
 	} {
 		account := &frozen{}
-		cloud, want := openOn(t, account, false)
+		client, want := openOn(t, account, false)
 		want.Annotations = map[string]string{annotationPrefix + suffix: id, annotationPrefix + "access-log-enabled": fmt.Sprint(id == "logs")}
-		if _, err := cloud.Ensure(t.Context(), want); err == nil || !strings.Contains(err.Error(), id+", which is not open") || len(account.writes) > 0 {
+		if _, err := client.Ensure(t.Context(), want); err == nil || !strings.Contains(err.Error(), id+", which is not open") || len(account.writes) > 0 {
 			t.Errorf("%s gave %v, after the writes %v", suffix, err, account.writes)
 		}
 	}
@@ -112,7 +112,7 @@ func TestTheControllerKeepsWithinTheAccountsRate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var mu sync.Mutex
 		calls, start := 0, time.Now()
-		cloud, want := openOn(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		client, want := openOn(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			mu.Lock()
 			defer mu.Unlock()
 			if calls++; calls > callBurst+1+int(time.Since(start).Seconds()*callRate) {
@@ -125,7 +125,7 @@ func TestTheControllerKeepsWithinTheAccountsRate(t *testing.T) {
 			want := want
 			want.Service.Name = fmt.Sprint("web-", i)
 			group.Go(func() {
-				if err := cloud.Delete(t.Context(), want); err != nil {
+				if err := client.Delete(t.Context(), want); err != nil {
 					t.Error(err)
 				}
 			})

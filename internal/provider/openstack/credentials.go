@@ -86,9 +86,9 @@ func findLogin(ctx context.Context, operator provider.Operator) (found settings,
 	if err := variables.readFiles(operator.Home, ""); err != nil {
 		return nil, "", fmt.Errorf("OS_CACERT, OS_CERT or OS_KEY: %w", err)
 	}
-	switch cloud := strings.TrimSpace(operator.Getenv("OS_CLOUD")); {
-	case cloud != "":
-		found, source, err = readCloudsFile(operator, cloud)
+	switch entry := strings.TrimSpace(operator.Getenv("OS_CLOUD")); {
+	case entry != "":
+		found, source, err = readCloudsFile(operator, entry)
 	case variables.get(keyAuthURL) != "":
 		return variables, "the OS_ variables", nil
 	case settings(operator.Stored).get(keyAuthURL) != "":
@@ -160,13 +160,13 @@ func parseOfficial(secret provider.Credentials) (settings, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cloud.conf, %w", err)
 	}
-	useClouds, cloud := found.on("use-clouds", false), found.get("cloud")
+	useClouds, entry := found.on("use-clouds", false), found.get("cloud")
 	if maps.DeleteFunc(found, func(key, _ string) bool { return key == "use-clouds" || key == "cloud" }); useClouds {
 		name := path.Base(cmp.Or(found.get("clouds-file"), "clouds.yaml"))
 		if secret[name] == "" {
 			return found, fmt.Errorf("cloud.conf has use-clouds, and the Secret has no key %s: set OS_CLOUD to a cloud of your own clouds.yaml", name)
 		}
-		entry, _, err := pickCloud([]document{{name, provider.PlainText(secret[name])}}, cloud)
+		entry, _, err := pickCloud([]document{{name, provider.PlainText(secret[name])}}, entry)
 		if err != nil {
 			return found, err
 		}

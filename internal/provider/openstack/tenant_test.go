@@ -76,7 +76,7 @@ func TestATenantTakesNothingOfAnothers(t *testing.T) {
 		"another's TLS certificate": {annotation: "default-tls-container-ref=theirs", internal: true, expect: notOpen},
 	} {
 		t.Run(name, func(t *testing.T) {
-			cloud, err := open(provider.Config{
+			client, err := open(provider.Config{
 				ClusterID: "test", Wrap: func(http.RoundTripper) http.RoundTripper { return providertest.Serve(&c.project) },
 				Credentials: values{keyAuthURL: "http://openstack.invalid", keyAppID: "a", keyAppSecret: "b", keyUseOctavia: fmt.Sprint(!c.held)},
 			})
@@ -95,8 +95,8 @@ func TestATenantTakesNothingOfAnothers(t *testing.T) {
 			if c.asks != "" {
 				want.Addresses = []netip.Addr{netip.MustParseAddr(c.asks)}
 			}
-			result, err := cloud.Ensure(t.Context(), want)
-			if err := cloud.Delete(t.Context(), want); err != nil {
+			result, err := client.Ensure(t.Context(), want)
+			if err := client.Delete(t.Context(), want); err != nil {
 				t.Errorf("Delete: %v", err)
 			}
 			told := fmt.Sprint(result.Notes, err)
