@@ -4,7 +4,7 @@
 export CGO_ENABLED := 0
 
 VERSION ?=
-LDFLAGS := -s -w -X berth.dev/berth/internal/version.release=$(VERSION)
+LDFLAGS := -s -w -X berth.dev/berth/internal/base/version.release=$(VERSION)
 PLATFORMS := linux-amd64 linux-arm64 linux-armv7 darwin-amd64 darwin-arm64 windows-amd64.exe
 
 PKG ?= $$(go list -tags e2e ./e2e/... | grep -vE '/e2e/(soak|bench)(/|$$)')
@@ -38,7 +38,7 @@ release: cross
 	rm -rf dist && mkdir dist
 	go build -ldflags '$(LDFLAGS)' -o bin/berth ./cmd/berth
 	bin/berth image save dist/berth-$(VERSION)-image.tar $(patsubst %,--binary bin/berth-%,$(filter linux-%,$(PLATFORMS)))
-	go run ./internal/release '$(VERSION)' dist $(PLATFORMS:%=bin/berth-%)
+	go run ./tools/release '$(VERSION)' dist $(PLATFORMS:%=bin/berth-%)
 
 ifneq ($(filter release,$(MAKECMDGOALS)),)
 ifeq ($(VERSION),)
@@ -63,7 +63,7 @@ soak bench: lab-light
 
 soak: $(if $(filter file,$(origin PKG)),simulate)
 simulate:
-	go test -timeout 1h ./internal/elect -run 'TestFaultSchedules|TestLargeLinks' -schedules 20000
+	go test -timeout 1h ./internal/node/failover/election -run 'TestFaultSchedules|TestLargeLinks' -schedules 20000
 
 # go test -fuzz would rebuild every library with coverage. Only berth's own code needs it.
 FUZZTIME ?= 30s
@@ -75,12 +75,12 @@ fuzz:
 			-test.fuzzminimizetime 2s -test.fuzzcachedir "$$out/corpus") || exit; done
 
 demo: lab-light
-	@go build -o bin/lab/demo ./internal/lab/cmd/demo
+	@go build -o bin/lab/demo ./e2e/lab/cmd/demo
 	@bin/lab/demo $(if $(KEEP),--keep)
 
 # This program is small, so what the lab lacks is known before the long build.
 lab-light lab-kubeadm lab-guest: linux
-	@go run ./internal/lab/cmd/setup $(@:lab-%=%)
+	@go run ./e2e/lab/cmd/setup $(@:lab-%=%)
 
 linux:
 	@test "$$(uname -s)" = Linux || { \
@@ -88,7 +88,7 @@ linux:
 		echo "'make build' and 'make unit' work here."; exit 1; } >&2
 
 lint: $(LINT)
-	@unformatted=$$(gofmt -l cmd e2e internal); test -z "$$unformatted" || { echo "Run gofmt -w on:" $$unformatted >&2; exit 1; }
+	@unformatted=$$(gofmt -l api cmd e2e internal tools); test -z "$$unformatted" || { echo "Run gofmt -w on:" $$unformatted >&2; exit 1; }
 	go vet -tags e2e ./...
 	$(LINT) run --allow-serial-runners ./...
 	shellcheck .ci/run $$(git ls-files '*.sh')

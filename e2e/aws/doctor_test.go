@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/lab/awssim"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/e2e/lab/awssim"
 )
 
 // guideVolume is the guide's own YAML, for a volume that exists.

@@ -19,8 +19,8 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"berth.dev/berth/e2e/aws/site"
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/internal/core/model"
 )
 
 func TestMain(m *testing.M) { site.Main(m, lab.Light) }

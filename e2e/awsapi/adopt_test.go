@@ -6,10 +6,10 @@ import (
 	"net/netip"
 	"testing"
 
-	"berth.dev/berth/internal/lab/awssim"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/provider"
-	"berth.dev/berth/internal/provider/providertest"
+	"berth.dev/berth/e2e/lab/awssim"
+	"berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/cloud/cloudtest"
+	"berth.dev/berth/internal/core/model"
 )
 
 const (
@@ -41,7 +41,7 @@ func TestTheOfficialNLBIsAdopted(t *testing.T) {
 
 	// In a rebuilt cluster only berth's marks are left to go by.
 	r.UID, r.Present = "0b5e7f00-2222-4000-8000-000000000002", nil
-	r.SourceRanges, r.Ports = []netip.Prefix{netip.MustParsePrefix("198.51.100.0/24")}, append(r.Ports, providertest.TCP(443))
+	r.SourceRanges, r.Ports = []netip.Prefix{netip.MustParsePrefix("198.51.100.0/24")}, append(r.Ports, cloudtest.TCP(443))
 	s = r.ensure()
 	same(t, "the name", s.DNSName, dnsName)
 	same(t, "the paths outside the range", s.paths(client), nil)
@@ -77,7 +77,7 @@ func TestAnotherControllersNLBIsLeft(t *testing.T) {
 	r := newRig(t)
 	b := addBalancer("k8s-shop-web-0123456789", "elbv2.k8s.aws/cluster", "prod")
 	t.Cleanup(func() { account.Do(awssim.ELB, "DeleteLoadBalancer", "LoadBalancerArn", b.Get("LoadBalancerArn")) })
-	r.Present, r.Cluster = []model.Ingress{{Hostname: b.Get("DNSName")}}, &providertest.Cluster{OnClaim: func() { t.Error("the Service was claimed") }}
+	r.Present, r.Cluster = []model.Ingress{{Hostname: b.Get("DNSName")}}, &cloudtest.Cluster{OnClaim: func() { t.Error("the Service was claimed") }}
 	before := account.Inventory()
 	same(t, "whether it is unmanaged", r.ensure().result.Unmanaged, true)
 	account.Do(awssim.ELB, "AddTags", "ResourceArns.member.1", b.Get("LoadBalancerArn"), "Tags.member.1.Key", "berth.dev/cluster", "Tags.member.1.Value", "abroad")
@@ -96,13 +96,13 @@ func TestAClassicELBIsLeftServing(t *testing.T) {
 		t.Fatalf("got %+v, with the NLBs %v", s.result, s.state.Balancers)
 	}
 	has(t, s.result.Notes, "annotate svc web "+prefix+"type=nlb")
-	has(t, r.diagnose(provider.Survey{}), "aws-classic", "type=nlb")
+	has(t, r.diagnose(cloud.Survey{}), "aws-classic", "type=nlb")
 
 	r.annotate("type=nlb")
 	s = r.ensure()
 	same(t, "the paths after the move", s.paths(client), []string{"80/tcp:2"})
 	has(t, s.result.Notes, "old Classic ELB is still open")
-	has(t, r.diagnose(provider.Survey{}), "aws elb delete-load-balancer --region eu-west-1 --load-balancer-name "+officialName)
+	has(t, r.diagnose(cloud.Survey{}), "aws elb delete-load-balancer --region eu-west-1 --load-balancer-name "+officialName)
 }
 
 func TestAnAdoptedNLBWithASecurityGroup(t *testing.T) {

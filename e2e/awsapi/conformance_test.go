@@ -11,20 +11,20 @@ import (
 	"testing"
 	"time"
 
-	"berth.dev/berth/internal/lab/awssim"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/provider"
-	"berth.dev/berth/internal/provider/aws"
-	"berth.dev/berth/internal/provider/providertest"
+	"berth.dev/berth/e2e/lab/awssim"
+	"berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/cloud/aws"
+	"berth.dev/berth/internal/cloud/cloudtest"
+	"berth.dev/berth/internal/core/model"
 )
 
 func TestConformance(t *testing.T) {
-	providertest.Run(t, providertest.Harness{
+	cloudtest.Run(t, cloudtest.Harness{
 		Cloud: aws.Cloud(), Credentials: credentials, Nodes: nodes, Slow: true, Patience: 3 * time.Minute,
 		IsWrite: func(_ *http.Request, body []byte) bool { return awssim.IsWrite(body) }, Refuse: awssim.Refuse,
 		Inventory: func(*testing.T) []string { return account.Inventory() },
 		Observe:   observe, Stranger: strangers,
-		Damage: func(_ *testing.T, result provider.Result) {
+		Damage: func(_ *testing.T, result cloud.Result) {
 			b := account.State().Balancer(result.ID)
 			account.Do(awssim.ELB, "DeregisterTargets", "TargetGroupArn", b.Listeners[0].Group, "Targets.member.1.Id", instances[0])
 			account.Do(awssim.ELB, "DeleteListener", "ListenerArn", b.Listeners[0].ARN)
@@ -34,7 +34,7 @@ func TestConformance(t *testing.T) {
 }
 
 // observe follows a packet from each of the suite's source ranges, and fails if one from elsewhere gets in.
-func observe(t *testing.T, result provider.Result) (observed providertest.Observed) {
+func observe(t *testing.T, result cloud.Result) (observed cloudtest.Observed) {
 	state := account.State()
 	b, ports := state.Balancer(result.ID), map[string]int{}
 	for _, l := range b.Listeners {
@@ -45,7 +45,7 @@ func observe(t *testing.T, result provider.Result) (observed providertest.Observ
 		}
 		// Only one of the two ranges is in force at a time, so each instance counts once.
 		for _, id := range slices.Concat(reach("198.51.100.1"), reach("203.0.113.1")) {
-			if l.Targets[id] == int(providertest.TCP(int32(l.Port)).NodePort) {
+			if l.Targets[id] == int(cloudtest.TCP(int32(l.Port)).NodePort) {
 				ports[id]++
 			}
 		}
@@ -78,8 +78,8 @@ func addBalancer(name, key, value string) *awssim.Element {
 }
 
 func TestEveryMissingActionIsNamed(t *testing.T) {
-	check := func(credentials provider.Credentials) error {
-		opened, err := aws.Cloud().Open(provider.Config{ClusterID: "test", Credentials: credentials})
+	check := func(credentials cloud.Credentials) error {
+		opened, err := aws.Cloud().Open(cloud.Config{ClusterID: "test", Credentials: credentials})
 		if err == nil {
 			_, err = opened.Check(t.Context(), nodes)
 		}

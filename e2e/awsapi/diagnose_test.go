@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"berth.dev/berth/internal/lab/awssim"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/provider"
+	"berth.dev/berth/e2e/lab/awssim"
+	"berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/core/model"
 )
 
 func TestEachRejectedSubnetHasItsReason(t *testing.T) {
@@ -22,13 +22,13 @@ func TestEachRejectedSubnetHasItsReason(t *testing.T) {
 	t.Run("in every zone", func(t *testing.T) {
 		tag(t, public[1], "KubernetesCluster", "another")
 		r.refused(model.ReasonNoSubnet, private[0]+" in eu-west-1a has no route to an internet gateway", `internal: "true"`)
-		has(t, r.diagnose(provider.Survey{}), "aws-subnets", "Warning:false", public[0]+" in eu-west-1a is tagged for the cluster other",
+		has(t, r.diagnose(cloud.Survey{}), "aws-subnets", "Warning:false", public[0]+" in eu-west-1a is tagged for the cluster other",
 			public[1]+" in eu-west-1b is tagged for the cluster another", private[1]+" in eu-west-1b has no route")
 	})
 	s := r.ensure()
 	same(t, "the paths", s.paths(client), []string{"80/tcp:1"})
 	has(t, s.result.Notes, "SomeNodesSkipped", "eu-west-1a")
-	has(t, r.diagnose(provider.Survey{}), "aws-subnets", "Warning:true", "no subnet in eu-west-1a")
+	has(t, r.diagnose(cloud.Survey{}), "aws-subnets", "Warning:true", "no subnet in eu-west-1a")
 	r.annotate("subnets=" + public[0])
 	r.refused(model.ReasonNotAllowed, "another cluster's subnet")
 	r.annotate("subnets=" + private[0])
@@ -38,13 +38,13 @@ func TestEachRejectedSubnetHasItsReason(t *testing.T) {
 func TestQuotaTargetsAndTags(t *testing.T) {
 	r := newRig(t)
 	s := r.ensure()
-	same(t, "the findings of a sound account", r.diagnose(provider.Survey{}), "[]")
-	has(t, r.diagnose(provider.Survey{OfficialRuns: true}), "aws-cluster-tag", "alpha ("+instances[0]+") has no cluster tag")
+	same(t, "the findings of a sound account", r.diagnose(cloud.Survey{}), "[]")
+	has(t, r.diagnose(cloud.Survey{OfficialRuns: true}), "aws-cluster-tag", "alpha ("+instances[0]+") has no cluster tag")
 
 	account.SetUnhealthy(s.Listeners[0].Group, instances[0])
-	has(t, r.diagnose(provider.Survey{}), "aws-targets", "Warning:true", "alpha ("+instances[0]+") is unhealthy", "port 30080")
+	has(t, r.diagnose(cloud.Survey{}), "aws-targets", "Warning:true", "alpha ("+instances[0]+") is unhealthy", "port 30080")
 	r.Backends[0].Idle = true
-	same(t, "the findings when that node has no pod", r.diagnose(provider.Survey{}), "[]")
+	same(t, "the findings when that node has no pod", r.diagnose(cloud.Survey{}), "[]")
 
 	account.SetQuota(1)
 	t.Cleanup(func() { account.SetQuota(0) })
@@ -52,7 +52,7 @@ func TestQuotaTargetsAndTags(t *testing.T) {
 	second.Service.Name = "second"
 	_, err := second.try()
 	wantRefusal(t, err, model.ReasonCloudQuota, "TooManyLoadBalancers")
-	has(t, second.diagnose(provider.Survey{}), "aws-quota", "shop/second", "may have 1")
+	has(t, second.diagnose(cloud.Survey{}), "aws-quota", "shop/second", "may have 1")
 }
 
 func TestAFullGroupIsPassedOver(t *testing.T) {
@@ -61,13 +61,13 @@ func TestAFullGroupIsPassedOver(t *testing.T) {
 		account.Admit(full, 1000+port, "192.0.2.0/24", "by hand")
 	}
 	all, addr := nodes, netip.MustParseAddr("198.18.10.12")
-	nodes = []provider.Node{{Name: "gamma", Addresses: []netip.Addr{addr}}}
+	nodes = []cloud.Node{{Name: "gamma", Addresses: []netip.Addr{addr}}}
 	t.Cleanup(func() { nodes = all })
 	id := account.AddInstance(private[0], addr, full)
 	r := newRig(t)
 	_, err := r.try()
 	wantRefusal(t, err, model.ReasonCloudQuota)
-	has(t, r.diagnose(provider.Survey{}), "aws-quota", full)
+	has(t, r.diagnose(cloud.Survey{}), "aws-quota", full)
 
 	account.Do(awssim.EC2, "ModifyInstanceAttribute", "InstanceId", id, "GroupId.1", full, "GroupId.2", spare)
 	r.match()
@@ -80,7 +80,7 @@ func TestWhyAVolumeDoesNotAttach(t *testing.T) {
 		return account.Do(awssim.EC2, "CreateVolume", "AvailabilityZone", awssim.Region+zone, "Size", "1").Get("volumeId")
 	}
 	inA, inC := volume("a"), volume("c")
-	found := r.diagnose(provider.Survey{Volumes: []provider.Volume{
+	found := r.diagnose(cloud.Survey{Volumes: []cloud.Volume{
 		{Name: "sound", ID: inA, Nodes: []string{"alpha"}}, {Name: "astray", ID: inA, Nodes: []string{"beta"}},
 		{Name: "mislabelled", ID: inA, Zones: []string{"eu-west-1b"}}, {Name: "remote", ID: inC}, {Name: "mistyped", ID: "vol-0123456789abcdef0"},
 	}})
@@ -92,5 +92,5 @@ func TestWhyAVolumeDoesNotAttach(t *testing.T) {
 		account.Do(awssim.EC2, "ModifyInstanceMetadataOptions", "InstanceId", id, "HttpPutResponseHopLimit", "2", "HttpTokens", "required")
 	}
 	r.match()
-	same(t, "the findings after the fix", r.diagnose(provider.Survey{Volumes: []provider.Volume{{Name: "claim"}}}), "[]")
+	same(t, "the findings after the fix", r.diagnose(cloud.Survey{Volumes: []cloud.Volume{{Name: "claim"}}}), "[]")
 }

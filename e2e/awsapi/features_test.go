@@ -8,16 +8,16 @@ import (
 	"testing"
 	"time"
 
-	"berth.dev/berth/internal/lab/awssim"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/provider"
-	"berth.dev/berth/internal/provider/providertest"
+	"berth.dev/berth/e2e/lab/awssim"
+	"berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/cloud/cloudtest"
+	"berth.dev/berth/internal/core/model"
 )
 
 const certificate = "arn:aws:iam::123456789012:server-certificate/shop"
 
 func udp(number int32) model.ServicePort {
-	port := providertest.TCP(number)
+	port := cloudtest.TCP(number)
 	port.Protocol = "UDP"
 	return port
 }
@@ -40,7 +40,7 @@ func TestInstances(t *testing.T) {
 
 func TestProtocolsAndOnlyTheirNodePorts(t *testing.T) {
 	r := newRig(t)
-	r.Ports = []model.ServicePort{providertest.TCP(53), udp(53), udp(123), providertest.TCP(80), providertest.TCP(81), providertest.TCP(82)}
+	r.Ports = []model.ServicePort{cloudtest.TCP(53), udp(53), udp(123), cloudtest.TCP(80), cloudtest.TCP(81), cloudtest.TCP(82)}
 	// No pass gets through unless a throttled call is repeated in place.
 	account.Throttle(12)
 	defer account.Throttle(0)
@@ -98,7 +98,7 @@ func TestManyRangesAreReplacedWithinTheQuota(t *testing.T) {
 func TestTLSProxyProtocolAndAttributes(t *testing.T) {
 	r := newRig(t, "ssl-cert="+certificate, "ssl-ports=https", "proxy-protocol=*", "cross-zone-load-balancing-enabled=True",
 		"healthcheck-protocol=http", "healthcheck-path=/ping", "additional-resource-tags=team=shop", "connection-idle-timeout=60")
-	r.Ports, r.PortNames = []model.ServicePort{providertest.TCP(80), providertest.TCP(443)}, map[string]int32{"http": 80, "https": 443}
+	r.Ports, r.PortNames = []model.ServicePort{cloudtest.TCP(80), cloudtest.TCP(443)}, map[string]int32{"http": 80, "https": 443}
 	r.refused(model.ReasonNotAllowed, certificate, model.AnnotationAllowCloudIDs)
 	r.Allowed = []string{certificate}
 	s := r.ensure()
@@ -168,8 +168,8 @@ func TestTagsAreHonouredWherePresent(t *testing.T) {
 	same(t, "the subnets", sorted(s.Subnets...), sorted(chosen, public[1]))
 	same(t, "the paths", s.paths(client), []string{"80/tcp:2"})
 	has(t, account.Do(awssim.ELB, "DescribeTags", "ResourceArns.member.1", s.ARN).Pairs("Tags"), "kubernetes.io/cluster/prod:owned")
-	same(t, "the findings with no official controller", r.diagnose(provider.Survey{}), "[]")
-	has(t, r.diagnose(provider.Survey{OfficialRuns: true}), "aws-cluster-tag", "alpha ("+instances[0]+") has several security groups")
+	same(t, "the findings with no official controller", r.diagnose(cloud.Survey{}), "[]")
+	has(t, r.diagnose(cloud.Survey{OfficialRuns: true}), "aws-cluster-tag", "alpha ("+instances[0]+") has several security groups")
 }
 
 func TestANodeInANewZone(t *testing.T) {

@@ -16,11 +16,11 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/lab/awssim"
-	"berth.dev/berth/internal/lab/setup"
-	"berth.dev/berth/internal/provider"
-	"berth.dev/berth/internal/provider/aws"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/e2e/lab/awssim"
+	"berth.dev/berth/e2e/lab/setup"
+	"berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/cloud/aws"
 )
 
 // The account has two untagged instances in the private subnets of two zones, each with two security groups.
@@ -32,8 +32,8 @@ var (
 	public, private, instances [2]string
 	// shared is a security group of both instances.
 	shared      string
-	credentials provider.Credentials
-	nodes       = []provider.Node{
+	credentials cloud.Credentials
+	nodes       = []cloud.Node{
 		{Name: "alpha", Ready: true, Addresses: []netip.Addr{netip.MustParseAddr("198.18.10.11")}},
 		{Name: "beta", Ready: true, Addresses: []netip.Addr{netip.MustParseAddr("198.18.11.11")}},
 	}
@@ -85,7 +85,7 @@ func furnish(t lab.T) {
 	credentials = keyFor("berth", aws.Cloud().Permissions)
 }
 
-func keyFor(user, policy string) provider.Credentials {
+func keyFor(user, policy string) cloud.Credentials {
 	key := account.AddUser(user, policy)
-	return provider.Credentials{"accessKeyID": key.AccessKeyID, "secretAccessKey": key.SecretAccessKey, "region": awssim.Region, "endpoint": endpoint}
+	return cloud.Credentials{"accessKeyID": key.AccessKeyID, "secretAccessKey": key.SecretAccessKey, "region": awssim.Region, "endpoint": endpoint}
 }

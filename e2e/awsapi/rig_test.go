@@ -12,12 +12,12 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/lab/awssim"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/provider"
-	"berth.dev/berth/internal/provider/aws"
-	"berth.dev/berth/internal/provider/providertest"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/e2e/lab/awssim"
+	"berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/cloud/aws"
+	"berth.dev/berth/internal/cloud/cloudtest"
+	"berth.dev/berth/internal/core/model"
 )
 
 const prefix = "service.beta.kubernetes.io/aws-load-balancer-"
@@ -29,21 +29,21 @@ var background = context.Background()
 
 // rig is a Provider and one Service, whose deletion must leave the account as it was.
 type rig struct {
-	provider.Provider
-	provider.Balancer
+	cloud.Provider
+	cloud.Balancer
 	t       *testing.T
-	matches []provider.Match
+	matches []cloud.Match
 }
 
 // newRig takes the Service's annotations, each as suffix=value.
 func newRig(t *testing.T, annotations ...string) *rig {
-	opened, err := aws.Cloud().Open(provider.Config{ClusterID: "test", Credentials: credentials})
+	opened, err := aws.Cloud().Open(cloud.Config{ClusterID: "test", Credentials: credentials})
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := &rig{Provider: opened, t: t, Balancer: provider.Balancer{
+	r := &rig{Provider: opened, t: t, Balancer: cloud.Balancer{
 		Service: model.Key{Namespace: "shop", Name: "web"}, UID: "0b5e7f00-1111-4000-8000-000000000001",
-		Ports: []model.ServicePort{providertest.TCP(80)}, Families: []model.Family{model.IPv4}, Cluster: &providertest.Cluster{},
+		Ports: []model.ServicePort{cloudtest.TCP(80)}, Families: []model.Family{model.IPv4}, Cluster: &cloudtest.Cluster{},
 	}}
 	r.annotate(annotations...)
 	r.match()
@@ -69,7 +69,7 @@ func (r *rig) match() {
 		if match.Instance == nil {
 			r.t.Fatal(match.Problem)
 		}
-		r.Backends = append(r.Backends, provider.Backend{Node: match.Node, Instance: *match.Instance})
+		r.Backends = append(r.Backends, cloud.Backend{Node: match.Node, Instance: *match.Instance})
 	}
 	r.Nodes = r.Backends
 }
@@ -86,7 +86,7 @@ func (r *rig) annotate(annotations ...string) {
 func (r *rig) settle(call func() error) (err error) {
 	r.t.Helper()
 	lab.Eventually(r.t, "AWS", func() error {
-		if err = call(); err != nil && provider.Explain(err).Passing() {
+		if err = call(); err != nil && cloud.Explain(err).Passing() {
 			return err
 		}
 		return nil
@@ -94,21 +94,21 @@ func (r *rig) settle(call func() error) (err error) {
 	return err
 }
 
-func (r *rig) try() (result provider.Result, err error) {
+func (r *rig) try() (result cloud.Result, err error) {
 	r.t.Helper()
 	err = r.settle(func() (err error) { result, err = r.Ensure(background, r.Balancer); return err })
 	return result, err
 }
 
 func (r *rig) remove() error {
-	return r.settle(func() error { return r.Delete(background, provider.Balancer{Service: r.Service}) })
+	return r.settle(func() error { return r.Delete(background, cloud.Balancer{Service: r.Service}) })
 }
 
 // served is a load balancer that works.
 type served struct {
 	awssim.Balancer
 	state  awssim.State
-	result provider.Result
+	result cloud.Result
 }
 
 func (r *rig) ensure() served {
@@ -155,9 +155,9 @@ func (s served) opened(group string) (ports []string) {
 	return ports
 }
 
-func (r *rig) diagnose(survey provider.Survey) string {
+func (r *rig) diagnose(survey cloud.Survey) string {
 	r.t.Helper()
-	survey.Nodes, survey.Balancers = r.matches, []provider.Balancer{r.Balancer}
+	survey.Nodes, survey.Balancers = r.matches, []cloud.Balancer{r.Balancer}
 	findings, err := r.Diagnose(background, survey)
 	if err != nil {
 		r.t.Fatalf("Diagnose: %v", err)
@@ -183,7 +183,7 @@ func has(t *testing.T, text any, parts ...string) {
 
 func wantRefusal(t *testing.T, err error, reason model.Reason, parts ...string) {
 	t.Helper()
-	if err == nil || provider.Explain(err).Reason != reason {
+	if err == nil || cloud.Explain(err).Reason != reason {
 		t.Fatalf("got %v, want a refusal for %s", err, reason)
 	}
 	has(t, err, parts...)

@@ -6,10 +6,10 @@ import (
 	"net"
 	"testing"
 
-	"berth.dev/berth/internal/lab/awssim"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/provider"
-	"berth.dev/berth/internal/provider/aws"
+	"berth.dev/berth/e2e/lab/awssim"
+	"berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/cloud/aws"
+	"berth.dev/berth/internal/core/model"
 )
 
 func TestTheInstanceRole(t *testing.T) {
@@ -24,7 +24,7 @@ func TestTheInstanceRole(t *testing.T) {
 	for name, value := range map[string]string{"AWS_EC2_METADATA_DISABLED": "", "AWS_EC2_METADATA_SERVICE_ENDPOINT": "http://192.0.2.254", "AWS_ACCESS_KEY_ID": "", "AWS_PROFILE": "", "HOME": t.TempDir()} {
 		t.Setenv(name, value)
 	}
-	opened, err := aws.Cloud().Open(provider.Config{ClusterID: "test", OnNode: true, Credentials: provider.Credentials{"endpoint": endpoint, "metadataEndpoint": metadata}})
+	opened, err := aws.Cloud().Open(cloud.Config{ClusterID: "test", OnNode: true, Credentials: cloud.Credentials{"endpoint": endpoint, "metadataEndpoint": metadata}})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -13,10 +13,10 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/lab/awssim"
-	"berth.dev/berth/internal/lab/web"
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/e2e/lab/awssim"
+	"berth.dev/berth/e2e/lab/web"
+	"berth.dev/berth/internal/core/model"
 )
 
 // loopback is the one machine that there is.

@@ -15,10 +15,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/e2e/bgp/rack"
-	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/internal/core/model"
 )
 
 const (
@@ -43,7 +43,7 @@ func TestMain(m *testing.M) {
 		n1, n2, n3 = cluster.Nodes[0], cluster.Nodes[1], cluster.AddNode(t, lab.NodeOptions{ProxyMode: "nftables"})
 		remote, table = cluster.AddHost(t, "remote", lab.Outside), rack.OpenTable(t, cluster, cluster.Router)
 		cluster.InstallCRDs(t)
-		const manifests = "../../internal/install/manifests/"
+		const manifests = "../../internal/ops/install/manifests/"
 		cluster.Client.Run(t, "kubectl", "apply", "-f", manifests+"2-controller-rights.yaml", "-f", manifests+"3-agent-rights.yaml")
 		as := func(component string) string {
 			return "--kubeconfig=" + cluster.KubeconfigFor(t, "system:serviceaccount:berth-system:berth-"+component)

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"berth.dev/berth/e2e/bgp/rack"
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 var apiAddress, apiAddress6 = netip.MustParseAddr("192.0.2.240"), netip.MustParseAddr("2001:db8:3::240")

@@ -17,9 +17,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/cert"
 
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/provider/linode/linodetest"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/internal/cloud/linode/linodetest"
+	"berth.dev/berth/internal/core/model"
 )
 
 const token = linodetest.Token

@@ -8,8 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/internal/core/model"
 )
 
 const officialImage = "lab.test/linode/linode-cloud-controller-manager:v0.9"

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"berth.dev/berth/e2e/cluster/site"
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 func TestMain(m *testing.M) { lab.Main(m, lab.Kubeadm, nil) }

@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
-	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/internal/core/model"
 )
 
 func wantNoInstall(t *testing.T) {

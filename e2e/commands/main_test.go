@@ -6,7 +6,7 @@ package commands
 import (
 	"testing"
 
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 var cluster *lab.Cluster

@@ -14,9 +14,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/status"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/ops/status"
 )
 
 func waitStatus(t *testing.T, text string) {

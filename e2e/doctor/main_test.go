@@ -10,9 +10,9 @@ import (
 	"strings"
 	"testing"
 
-	"berth.dev/berth/internal/doctor"
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/ui"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/internal/cli/ui"
+	"berth.dev/berth/internal/ops/doctor"
 )
 
 func TestMain(m *testing.M) { lab.Main(m, lab.Light, nil) }

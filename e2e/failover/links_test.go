@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/e2e/lab"
 )
 
 func onlyOn(n *lab.Node) func(*v1alpha1.PoolSpec) {

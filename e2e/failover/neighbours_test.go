@@ -12,7 +12,7 @@ import (
 	"golang.org/x/net/icmp"
 	xipv6 "golang.org/x/net/ipv6"
 
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 // M22

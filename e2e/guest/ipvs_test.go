@@ -12,8 +12,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/e2e/lab"
 )
 
 func TestMain(m *testing.M) { lab.Main(m, lab.Guest, nil) }

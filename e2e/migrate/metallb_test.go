@@ -12,8 +12,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.dev/berth/e2e/lab"
 	"berth.dev/berth/e2e/migrate/scene"
-	"berth.dev/berth/internal/lab"
 )
 
 // The layout of k3s-ansible and Kubespray: MetalLB for Services, and kube-vip for the API server.

@@ -12,8 +12,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.dev/berth/e2e/lab"
 	"berth.dev/berth/e2e/migrate/scene"
-	"berth.dev/berth/internal/lab"
 )
 
 // restartK3s does to a Node what K3s does as it starts.

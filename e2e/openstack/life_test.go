@@ -13,9 +13,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/lab"
-	stack "berth.dev/berth/internal/lab/openstack"
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/e2e/lab"
+	stack "berth.dev/berth/e2e/lab/openstack"
+	"berth.dev/berth/internal/core/model"
 )
 
 var public = netip.MustParsePrefix("192.0.2.0/24")

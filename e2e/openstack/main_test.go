@@ -12,8 +12,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.dev/berth/internal/lab"
-	stack "berth.dev/berth/internal/lab/openstack"
+	"berth.dev/berth/e2e/lab"
+	stack "berth.dev/berth/e2e/lab/openstack"
 )
 
 func TestMain(m *testing.M) {

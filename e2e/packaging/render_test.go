@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
-	"berth.dev/berth/internal/install"
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/internal/ops/install"
 )
 
 func TestMain(m *testing.M) { lab.Main(m, lab.Full, nil) }

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 // Program is a peer, as the variable that gives its path.

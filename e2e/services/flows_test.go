@@ -13,10 +13,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/lab/web"
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/e2e/lab/web"
+	"berth.dev/berth/internal/core/model"
 )
 
 // withoutNodePorts makes a Service one that only kube-proxy can serve, with ipMode VIP.

@@ -16,9 +16,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/internal/core/model"
 )
 
 func hasIPMode(t *testing.T, svc *lab.Service, want corev1.LoadBalancerIPMode) {

@@ -9,7 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 func TestMain(m *testing.M) { lab.Main(m, lab.Full, nil) }

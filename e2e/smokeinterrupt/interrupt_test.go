@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 const envVictim = "BERTH_LAB_VICTIM"

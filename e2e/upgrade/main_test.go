@@ -10,19 +10,23 @@ import (
 	"testing"
 
 	"berth.dev/berth/e2e/bgp/rack"
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/lab/setup"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/e2e/lab/setup"
 )
 
 // oldCommit is the last berth that bound its addresses to interfaces.
 const oldCommit = "d1ad2a46194790866d23b94ea577ab4e9186f74b"
 
 // release is one version of berth.
-type release struct{ binary, source string }
+type release struct {
+	binary string
+	// manifests is the directory that has its CRDs and RBAC.
+	manifests string
+}
 
 var (
 	oldRelease release
-	newRelease = release{binary: lab.Berth, source: "../.."}
+	newRelease = release{binary: lab.Berth, manifests: "../../internal/ops/install"}
 )
 
 func TestMain(m *testing.M) {
@@ -31,6 +35,6 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, "lab:", err)
 		os.Exit(1)
 	}
-	oldRelease = release{binary: filepath.Join(dir, "berth"), source: dir}
+	oldRelease = release{binary: filepath.Join(dir, "berth"), manifests: filepath.Join(dir, "internal", "install")}
 	rack.Main(m, nil)
 }

@@ -14,10 +14,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/e2e/bgp/rack"
-	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/internal/core/model"
 )
 
 const (
@@ -92,7 +92,7 @@ func installOld(t *testing.T) *site {
 
 // applyManifests installs a release's CRDs and its daemons' rights, as berth install does first.
 func (s *site) applyManifests(t *testing.T, r release) {
-	dir := filepath.Join(r.source, "internal", "install")
+	dir := r.manifests
 	s.Client.Run(t, "kubectl", "apply", "--server-side",
 		"-f", filepath.Join(dir, "crds"),
 		"-f", filepath.Join(dir, "manifests", "2-controller-rights.yaml"),

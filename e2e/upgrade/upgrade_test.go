@@ -16,8 +16,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"berth.dev/berth/e2e/bgp/rack"
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/internal/core/model"
 )
 
 const (

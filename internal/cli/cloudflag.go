@@ -12,10 +12,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"berth.dev/berth/internal/cloud"
-	"berth.dev/berth/internal/install"
+	"berth.dev/berth/internal/cloud/reconciler"
+	"berth.dev/berth/internal/core/model"
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/provider"
+	"berth.dev/berth/internal/ops/install"
 )
 
 func addCloudFlag(cmd *cobra.Command, name *string, usage string) {
@@ -24,7 +24,7 @@ func addCloudFlag(cmd *cobra.Command, name *string, usage string) {
 }
 
 // cloudNamed returns nil for no name.
-func cloudNamed(name string) (*provider.Cloud, error) {
+func cloudNamed(name string) (*cloud.Cloud, error) {
 	if strings.TrimSpace(name) == "" {
 		return nil, nil
 	}
@@ -37,7 +37,7 @@ func cloudNamed(name string) (*provider.Cloud, error) {
 
 func cloudRequest(named, copyKeys bool) install.CloudRequest {
 	home, _ := os.UserHomeDir() // Without one, there are no files to look in.
-	return install.CloudRequest{Known: clouds(), Named: named, Operator: provider.Operator{Getenv: os.Getenv, Home: home, CopyKeys: copyKeys}}
+	return install.CloudRequest{Known: clouds(), Named: named, Operator: cloud.Operator{Getenv: os.Getenv, Home: home, CopyKeys: copyKeys}}
 }
 
 // observe reads the cluster, without the Services that are for another of the cloud's controllers.
@@ -45,23 +45,23 @@ func observe(ctx context.Context, cluster install.Cluster) (install.Observation,
 	seen, err := cluster.Observe(ctx)
 	if chosen, unknown := clouds().Named(seen.Cloud); unknown == nil {
 		for i := range seen.Snapshot.Services {
-			cloud.Disown(chosen, &seen.Snapshot.Services[i])
+			reconciler.Disown(chosen, &seen.Snapshot.Services[i])
 		}
 	}
 	return seen, err
 }
 
 // checkCloud tests the stored credentials from where the controller runs.
-func checkCloud(ctx context.Context, config *rest.Config, options cloud.Options, out io.Writer) error {
+func checkCloud(ctx context.Context, config *rest.Config, options reconciler.Options, out io.Writer) error {
 	c, err := kube.NewClient(config)
 	if err != nil {
 		return err
 	}
-	credentials, err := cloud.ReadSecret(ctx, c, model.Namespace, model.CloudSecret)
+	credentials, err := reconciler.ReadSecret(ctx, c, model.Namespace, model.CloudSecret)
 	if err != nil {
 		return err
 	}
-	account, err := cloud.Connect(ctx, c, options, provider.Config{Credentials: credentials, OnNode: true}, model.Snapshot{})
+	account, err := reconciler.Connect(ctx, c, options, cloud.Config{Credentials: credentials, OnNode: true}, model.Snapshot{})
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func checkCloud(ctx context.Context, config *rest.Config, options cloud.Options,
 	}
 	problems, none := account.Unmatched()
 	if none {
-		return fmt.Errorf("%s. %s", problems[0], cloud.MatchFix(options.Cloud))
+		return fmt.Errorf("%s. %s", problems[0], reconciler.MatchFix(options.Cloud))
 	}
 	_, err = fmt.Fprintln(out, strings.Join(slices.Concat([]string{"The credentials work."}, notes, problems), "\n"))
 	return err

@@ -1,15 +1,15 @@
 package cli
 
 import (
-	"berth.dev/berth/internal/provider"
-	"berth.dev/berth/internal/provider/aws"
-	"berth.dev/berth/internal/provider/linode"
-	"berth.dev/berth/internal/provider/openstack"
+	"berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/cloud/aws"
+	"berth.dev/berth/internal/cloud/linode"
+	"berth.dev/berth/internal/cloud/openstack"
 )
 
 // clouds is the one place that names a cloud's package.
-func clouds() provider.Clouds {
-	return provider.Clouds{
+func clouds() cloud.Clouds {
+	return cloud.Clouds{
 		aws.Cloud(),
 		linode.Cloud(),
 		openstack.Cloud(),

@@ -15,10 +15,10 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"berth.dev/berth/internal/bootstrap"
-	"berth.dev/berth/internal/clusterspec"
-	"berth.dev/berth/internal/ui"
-	"berth.dev/berth/internal/vip"
+	"berth.dev/berth/internal/cli/ui"
+	"berth.dev/berth/internal/cluster/bootstrap"
+	"berth.dev/berth/internal/cluster/spec"
+	"berth.dev/berth/internal/node/vip"
 )
 
 const defaultClusterFile = "cluster.yaml"
@@ -79,7 +79,7 @@ func (c *clusterCommand) addChangeFlags(cmd *cobra.Command) {
 	cmd.Flags().DurationVar(&c.timeout, "timeout", c.timeout, "give up a step after `DURATION`")
 }
 
-func (c *clusterCommand) source() (clusterspec.Source, error) {
+func (c *clusterCommand) source() (spec.Source, error) {
 	c.console = ui.NewConsole(c.streams.In, c.streams.Err, c.yes)
 	if c.inventory != "" {
 		loaded, err := c.loadInventory(c.console)
@@ -91,7 +91,7 @@ func (c *clusterCommand) source() (clusterspec.Source, error) {
 	if len(c.extra) > 0 {
 		return nil, usagef("--extra-vars changes an inventory's variables: add -i, or edit %s", defaultClusterFile)
 	}
-	source, err := clusterspec.LoadFile(cmp.Or(c.file, defaultClusterFile), c.withSudoPassword())
+	source, err := spec.LoadFile(cmp.Or(c.file, defaultClusterFile), c.withSudoPassword())
 	if c.file == "" && errors.Is(err, fs.ErrNotExist) {
 		return nil, usagef("there is no %s here: write one with `berth cluster init`, or give an inventory with -i", defaultClusterFile)
 	}

@@ -12,11 +12,11 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
-	"berth.dev/berth/internal/bootstrap"
-	"berth.dev/berth/internal/clusterspec"
-	"berth.dev/berth/internal/inventory"
-	"berth.dev/berth/internal/remote"
-	"berth.dev/berth/internal/ui"
+	"berth.dev/berth/internal/cli/ui"
+	"berth.dev/berth/internal/cluster/ansible"
+	"berth.dev/berth/internal/cluster/bootstrap"
+	"berth.dev/berth/internal/cluster/spec"
+	"berth.dev/berth/internal/sshclient"
 )
 
 // hostFlags say which hosts to log in to, and how.
@@ -29,7 +29,7 @@ type hostFlags struct {
 	sshConfig     string
 	acceptNewKeys bool
 	binaries      []string
-	overrides     clusterspec.Overrides
+	overrides     spec.Overrides
 }
 
 func (f *hostFlags) addTo(flags *pflag.FlagSet) {
@@ -44,26 +44,26 @@ func (f *hostFlags) addTo(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&f.binaries, "binary", nil, "use the Linux build of berth in `FILE` for hosts of its architecture (repeatable)")
 }
 
-func (f *hostFlags) withSudoPassword() clusterspec.Overrides {
+func (f *hostFlags) withSudoPassword() spec.Overrides {
 	overrides := f.overrides
 	overrides.SudoPassword = os.Getenv("BERTH_SUDO_PASSWORD")
 	return overrides
 }
 
-func (f *hostFlags) loadInventory(console *ui.Console) (*clusterspec.Inventory, error) {
-	options := inventory.Options{Extra: f.extra}
+func (f *hostFlags) loadInventory(console *ui.Console) (*spec.Inventory, error) {
+	options := ansible.Options{Extra: f.extra}
 	if file := cmp.Or(f.vaultFile, os.Getenv("ANSIBLE_VAULT_PASSWORD_FILE")); f.askVault {
 		options.VaultPassword = func() (string, error) { return f.askSecret(console, "Vault password") }
 	} else if file != "" {
 		options.VaultPassword = func() (string, error) {
-			text, err := inventory.ReadText(file)
+			text, err := ansible.ReadText(file)
 			if strings.HasPrefix(text, "#!") {
 				return "", fmt.Errorf("%s is a script, and berth runs none: give --vault-password-file <(%[1]s)", file)
 			}
 			return strings.TrimSpace(text), err
 		}
 	}
-	return clusterspec.LoadInventory(f.inventory, options)
+	return spec.LoadInventory(f.inventory, options)
 }
 
 func (f *hostFlags) askSecret(console *ui.Console, prompt string) (string, error) {
@@ -95,7 +95,7 @@ func (f *hostFlags) options(console *ui.Console) (bootstrap.Options, error) {
 	cache, err := os.UserCacheDir()
 	// --yes agrees to changes, and never to a host key.
 	asker := ui.NewConsole(f.streams.In, f.streams.Err, false)
-	return bootstrap.Options{Progress: console, Build: build, CacheDir: filepath.Join(cache, "berth", "downloads"), Dialer: &remote.Dialer{
+	return bootstrap.Options{Progress: console, Build: build, CacheDir: filepath.Join(cache, "berth", "downloads"), Dialer: &sshclient.Dialer{
 		Home: home, ConfigFile: f.sshConfig, AgentSocket: os.Getenv("SSH_AUTH_SOCK"), SystemKnownHosts: "/etc/ssh/ssh_known_hosts",
 		AcceptNew: f.acceptNewKeys,
 		AskSecret: func(prompt string) (string, error) { return f.askSecret(console, prompt) },

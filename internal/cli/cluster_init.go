@@ -9,12 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.dev/berth/internal/clusterspec"
-	"berth.dev/berth/internal/ui"
+	"berth.dev/berth/internal/cli/ui"
+	"berth.dev/berth/internal/cluster/spec"
 )
 
 func newClusterInitCommand(streams Streams) *cobra.Command {
-	var starter clusterspec.Starter
+	var starter spec.Starter
 	var path string
 	cmd := &cobra.Command{
 		Use:     "init",

@@ -7,11 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.dev/berth/internal/bootstrap"
-	"berth.dev/berth/internal/clusterspec"
-	"berth.dev/berth/internal/install"
-	"berth.dev/berth/internal/remote"
-	"berth.dev/berth/internal/ui"
+	"berth.dev/berth/internal/cli/ui"
+	"berth.dev/berth/internal/cluster/bootstrap"
+	"berth.dev/berth/internal/cluster/spec"
+	"berth.dev/berth/internal/ops/install"
+	"berth.dev/berth/internal/sshclient"
 )
 
 // imageOverSSH is the part of berth install that loads the image onto the nodes.
@@ -31,7 +31,7 @@ func (s *imageOverSSH) addTo(cmd *cobra.Command, streams Streams) {
 	}
 }
 
-func (s *imageOverSSH) logins(console *ui.Console) (*clusterspec.Spec, error) {
+func (s *imageOverSSH) logins(console *ui.Console) (*spec.Spec, error) {
 	if s.inventory != "" {
 		loaded, err := s.loadInventory(console)
 		if err != nil {
@@ -39,13 +39,13 @@ func (s *imageOverSSH) logins(console *ui.Console) (*clusterspec.Spec, error) {
 		}
 		return loaded.Logins(s.withSudoPassword()), nil
 	}
-	desired := &clusterspec.Spec{}
+	desired := &spec.Spec{}
 	for _, text := range s.hosts {
-		target, err := remote.ParseTarget(text)
+		target, err := sshclient.ParseTarget(text)
 		if err != nil {
 			return nil, usagef("--ssh: %w", err)
 		}
-		host := clusterspec.Host{Name: text, SSH: target}
+		host := spec.Host{Name: text, SSH: target}
 		s.withSudoPassword().Apply(&host)
 		desired.Hosts = append(desired.Hosts, host)
 	}

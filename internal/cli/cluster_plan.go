@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.dev/berth/internal/bootstrap"
-	"berth.dev/berth/internal/ui"
+	"berth.dev/berth/internal/cli/ui"
+	"berth.dev/berth/internal/cluster/bootstrap"
 )
 
 func newClusterPlanCommand(streams Streams) *cobra.Command {

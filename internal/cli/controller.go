@@ -6,11 +6,11 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/base/version"
+	"berth.dev/berth/internal/cloud/reconciler"
 	"berth.dev/berth/internal/controller"
+	"berth.dev/berth/internal/core/model"
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/version"
 )
 
 type controllerFlags struct {
@@ -63,7 +63,7 @@ func runController(ctx context.Context, flags controllerFlags, streams Streams) 
 		return err
 	}
 	if flags.checkCloud {
-		return checkCloud(ctx, config, cloud.Options{Cloud: *chosen, ClusterID: flags.clusterID}, streams.Out)
+		return checkCloud(ctx, config, reconciler.Options{Cloud: *chosen, ClusterID: flags.clusterID}, streams.Out)
 	}
 	log := newLogger(streams)
 	c, err := controller.New(config, servers, controller.Options{DefaultMethod: method, StrictExclusion: flags.strictExclusion, Classes: flags.classes}, log)

@@ -11,12 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.dev/berth/internal/doctor"
-	"berth.dev/berth/internal/doctor/setting"
-	"berth.dev/berth/internal/install"
+	"berth.dev/berth/internal/cli/ui"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/plan"
-	"berth.dev/berth/internal/ui"
+	"berth.dev/berth/internal/ops/doctor"
+	"berth.dev/berth/internal/ops/doctor/setting"
+	"berth.dev/berth/internal/ops/install"
 )
 
 type doctorCommand struct {

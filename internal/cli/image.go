@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.dev/berth/internal/image"
-	"berth.dev/berth/internal/ui"
-	"berth.dev/berth/internal/version"
+	"berth.dev/berth/internal/base/version"
+	"berth.dev/berth/internal/cli/ui"
+	"berth.dev/berth/internal/ops/image"
 )
 
 func newImageCommand(streams Streams) *cobra.Command {

@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"berth.dev/berth/internal/install"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/ui"
+	"berth.dev/berth/internal/cli/ui"
+	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/ops/install"
 )
 
 type installCommand struct {

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 
-	"berth.dev/berth/internal/doctor"
-	"berth.dev/berth/internal/install"
-	"berth.dev/berth/internal/ui"
+	"berth.dev/berth/internal/cli/ui"
+	"berth.dev/berth/internal/ops/doctor"
+	"berth.dev/berth/internal/ops/install"
 )
 
 // checkControlPlane stops an install whose pods nothing would start, and prints doctor's repair.

@@ -11,13 +11,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.dev/berth/internal/bootstrap"
-	"berth.dev/berth/internal/install"
-	"berth.dev/berth/internal/migrate"
-	"berth.dev/berth/internal/migrate/convert"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/ui"
-	"berth.dev/berth/internal/vip"
+	"berth.dev/berth/internal/cli/ui"
+	"berth.dev/berth/internal/cluster/bootstrap"
+	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/node/vip"
+	"berth.dev/berth/internal/ops/install"
+	"berth.dev/berth/internal/ops/migrate"
+	"berth.dev/berth/internal/ops/migrate/convert"
 )
 
 type migrateCommand struct {

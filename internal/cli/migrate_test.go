@@ -3,8 +3,8 @@ package cli
 import (
 	"testing"
 
-	"berth.dev/berth/internal/install"
-	"berth.dev/berth/internal/migrate"
+	"berth.dev/berth/internal/ops/install"
+	"berth.dev/berth/internal/ops/migrate"
 )
 
 func TestMigrateChangesOnlyTheImageSettingsThatAreGiven(t *testing.T) {

@@ -11,11 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.dev/berth/internal/install"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/move"
-	"berth.dev/berth/internal/plan"
-	"berth.dev/berth/internal/ui"
+	"berth.dev/berth/internal/cli/ui"
+	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/core/plan"
+	"berth.dev/berth/internal/ops/install"
+	"berth.dev/berth/internal/ops/move"
 )
 
 type moveCommand struct {

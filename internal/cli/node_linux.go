@@ -6,9 +6,9 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"berth.dev/berth/internal/agent"
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/vip"
+	"berth.dev/berth/internal/node/agent"
+	"berth.dev/berth/internal/node/vip"
 )
 
 func runAgent(ctx context.Context, flags agentFlags, log *slog.Logger) error {

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"log/slog"
 
-	"berth.dev/berth/internal/vip"
+	"berth.dev/berth/internal/node/vip"
 )
 
 var errNotLinux = errors.New("this command runs on a cluster's nodes, and needs Linux")

@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.dev/berth/internal/install"
-	"berth.dev/berth/internal/pause"
-	"berth.dev/berth/internal/status"
-	"berth.dev/berth/internal/ui"
+	"berth.dev/berth/internal/base/wait"
+	"berth.dev/berth/internal/cli/ui"
+	"berth.dev/berth/internal/ops/install"
+	"berth.dev/berth/internal/ops/status"
 )
 
 const (
@@ -97,7 +97,7 @@ func (c *statusCommand) follow(ctx context.Context, cluster install.Cluster, rep
 	defer cancel()
 	changes := make(chan struct{}, 1)
 	watches.Go(func() {
-		cluster.Notify(ctx, func() { pause.Wake(changes) })
+		cluster.Notify(ctx, func() { wait.Wake(changes) })
 	})
 	for shown := ""; ; {
 		if text := c.render(report); text != shown {
@@ -106,10 +106,10 @@ func (c *statusCommand) follow(ctx context.Context, cluster install.Cluster, rep
 			}
 			shown = text
 		}
-		if !pause.For(ctx, leastRefresh) {
+		if !wait.For(ctx, leastRefresh) {
 			return nil
 		}
-		pause.Until(ctx, changes, mostRefresh)
+		wait.Until(ctx, changes, mostRefresh)
 		if next, err := gatherStatus(ctx, cluster); err == nil {
 			report = next
 			console.Flush()
@@ -123,7 +123,7 @@ func (c *statusCommand) follow(ctx context.Context, cluster install.Cluster, rep
 func showOutcome(ctx context.Context, cluster install.Cluster, console *ui.Console, streams Streams) error {
 	console.Wait("Waiting for the Services' addresses")
 	report, err := gatherStatus(ctx, cluster)
-	for end := time.Now().Add(settleLimit); err == nil && !report.Settled() && time.Now().Before(end) && pause.For(ctx, leastRefresh); {
+	for end := time.Now().Add(settleLimit); err == nil && !report.Settled() && time.Now().Before(end) && wait.For(ctx, leastRefresh); {
 		report, err = gatherStatus(ctx, cluster)
 	}
 	if err != nil {

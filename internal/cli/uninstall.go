@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.dev/berth/internal/install"
-	"berth.dev/berth/internal/ui"
+	"berth.dev/berth/internal/cli/ui"
+	"berth.dev/berth/internal/ops/install"
 )
 
 func newUninstallCommand(streams Streams) *cobra.Command {

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.dev/berth/internal/image"
-	"berth.dev/berth/internal/vip"
+	"berth.dev/berth/internal/node/vip"
+	"berth.dev/berth/internal/ops/image"
 )
 
 type vipFlags struct {

@@ -9,16 +9,16 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/cloud/reconciler"
+	"berth.dev/berth/internal/core/model"
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/provider"
 )
 
 // UseCloud makes the Controller serve through a cloud too. It is called before Run.
-func (c *Controller) UseCloud(chosen provider.Cloud, clusterID string) {
-	c.cloud = &cloud.Options{Cloud: chosen, ClusterID: clusterID, StrictExclusion: c.options.StrictExclusion}
+func (c *Controller) UseCloud(chosen cloud.Cloud, clusterID string) {
+	c.cloud = &reconciler.Options{Cloud: chosen, ClusterID: clusterID, StrictExclusion: c.options.StrictExclusion}
 }
 
 // termOptions gives each term a cloud reconciler of its own, so that no order outlives its term.
@@ -27,7 +27,7 @@ func (c *Controller) termOptions(onGate func(model.Condition)) Options {
 	if c.cloud != nil {
 		settings := *c.cloud
 		settings.OnGate = onGate
-		options.Cloud = cloudTerm{cloud.New(settings, cloud.NewAPI(c.client), c.log), c}
+		options.Cloud = cloudTerm{reconciler.New(settings, reconciler.NewAPI(c.client), c.log), c}
 	}
 	return options
 }
@@ -36,12 +36,12 @@ func (c *Controller) serviceFromAPI(in *corev1.Service) *model.Service {
 	if c.cloud == nil {
 		return kube.ServiceFromAPI(in)
 	}
-	return cloud.Disown(c.cloud.Cloud, kube.ServiceFromAPI(in))
+	return reconciler.Disown(c.cloud.Cloud, kube.ServiceFromAPI(in))
 }
 
 // cloudTerm feeds a cloud reconciler from watches of its own.
 type cloudTerm struct {
-	*cloud.Reconciler
+	*reconciler.Reconciler
 	controller *Controller
 }
 
@@ -54,14 +54,14 @@ func (t cloudTerm) Run(ctx context.Context, report func(model.Key, *model.Balanc
 		ready = append(ready, f.loaded)
 	}
 	var everywhere client.ListOptions
-	start(newFeed(&corev1.NodeList{}, cloud.TrimNode, (*corev1.Node).GetName, t.SetNode), everywhere)
-	start(newFeed(&corev1.NamespaceList{}, cloud.NamespaceFromAPI, func(v *cloud.Namespace) string { return v.Name }, t.SetNamespace), everywhere)
+	start(newFeed(&corev1.NodeList{}, reconciler.TrimNode, (*corev1.Node).GetName, t.SetNode), everywhere)
+	start(newFeed(&corev1.NamespaceList{}, reconciler.NamespaceFromAPI, func(v *reconciler.Namespace) string { return v.Name }, t.SetNamespace), everywhere)
 	start(newFeed(&v1alpha1.NodeReportList{}, kube.ReportFromAPI, func(v *model.Report) string { return v.Node }, t.SetReport), everywhere)
 	start(newFeed(&discoveryv1.EndpointSliceList{}, kube.EndpointsFromAPI, sliceKey, t.SetEndpoints), everywhere)
 	start(newFeed(&v1alpha1.NodeServiceList{}, kube.NodeServiceFromAPI, func(v *model.NodeService) model.Key { return v.Key }, t.SetNodeService), everywhere)
 	// Asking by name needs the right to that one Secret only.
-	start(newFeed(&corev1.SecretList{}, cloud.CredentialsOf, func(*provider.Credentials) string { return model.CloudSecret },
-		func(_ string, credentials *provider.Credentials) { t.SetCredentials(credentials) }),
+	start(newFeed(&corev1.SecretList{}, reconciler.CredentialsOf, func(*cloud.Credentials) string { return model.CloudSecret },
+		func(_ string, credentials *cloud.Credentials) { t.SetCredentials(credentials) }),
 		client.ListOptions{Namespace: model.Namespace, FieldSelector: fields.OneTermEqualSelector("metadata.name", model.CloudSecret)})
 	for _, loaded := range ready {
 		select {

@@ -16,11 +16,11 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/base/wait"
+	"berth.dev/berth/internal/cloud/reconciler"
+	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/pause"
-	"berth.dev/berth/internal/plan"
 )
 
 const (
@@ -58,7 +58,7 @@ type Controller struct {
 	servers *kube.APIServers
 	client  client.WithWatch
 	options Options
-	cloud   *cloud.Options
+	cloud   *reconciler.Options
 	log     *slog.Logger
 	// serviceCIDRs is a client for that kind, which the other does not know.
 	serviceCIDRs client.WithWatch
@@ -116,7 +116,7 @@ func (c *Controller) lead(ctx context.Context) {
 	options := c.termOptions(func(fault model.Condition) {
 		r.change(nil, func(cluster *plan.Cluster) []plan.Topic { return cluster.SetGateFault(fault) })
 	})
-	r = newReconciler(kube.NewWriter(c.client), options, c.log, queue.Add, func() { pause.Wake(poolsChanged) })
+	r = newReconciler(kube.NewWriter(c.client), options, c.log, queue.Add, func() { wait.Wake(poolsChanged) })
 	var group sync.WaitGroup
 	defer group.Wait()
 	defer queue.ShutDown()
@@ -171,7 +171,7 @@ func keepPoolStatus(ctx context.Context, r *serviceReconciler, changed <-chan st
 		if !isStale(err) {
 			failure.note(ctx, r.log, "cannot write a Pool's or a BGPRouter's status", err)
 		}
-		if !pause.For(ctx, poolStatusInterval) {
+		if !wait.For(ctx, poolStatusInterval) {
 			return
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/internal/core/model"
 )
 
 // The Lease only saves work: records keep two leaders from doing harm, so it can be short.

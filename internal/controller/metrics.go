@@ -8,10 +8,10 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/base/metrics"
+	"berth.dev/berth/internal/cloud/reconciler"
+	"berth.dev/berth/internal/core/model"
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/metrics"
-	"berth.dev/berth/internal/model"
 )
 
 var (
@@ -27,7 +27,7 @@ const stuckAfter = time.Minute
 
 // Health is what the controller serves on its health address.
 func (c *Controller) Health() kube.Health {
-	return kube.Health{Live: c.live, Ready: c.ready, Metrics: []prometheus.Collector{metrics.Reader(c.measure), cloud.Requests}}
+	return kube.Health{Live: c.live, Ready: c.ready, Metrics: []prometheus.Collector{metrics.Reader(c.measure), reconciler.Requests}}
 }
 
 func (c *Controller) live() error {

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"testing"
 
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/internal/core/model"
 )
 
 func TestTheTallyFollowsEveryService(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/internal/core/model"
 )
 
 // TestMain gives the property tests a fixed seed, which -rapid.seed overrides.

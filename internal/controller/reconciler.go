@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/plan"
+	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // echoTimeout is how long a write may take to come back by the watch before it is no longer waited for.

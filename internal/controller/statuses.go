@@ -5,7 +5,7 @@ import (
 	"errors"
 	"reflect"
 
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/internal/core/model"
 )
 
 // writeStatuses brings the status of every Pool and BGPRouter up to date.

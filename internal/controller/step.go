@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/plan"
+	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/core/plan"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/plan"
+	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/core/plan"
 )
 
 func poolWorld(t fataler, options Options) *world {

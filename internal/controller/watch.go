@@ -18,11 +18,11 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/api/v1alpha1"
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/base/wait"
+	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/pause"
-	"berth.dev/berth/internal/plan"
 )
 
 // watchCluster feeds r until ctx ends, and returns true once r has every kind.
@@ -65,7 +65,7 @@ func (c *Controller) followVersion(ctx context.Context, group *sync.WaitGroup, r
 	announce := sync.OnceFunc(func() { close(known) })
 	group.Go(func() {
 		var failure trouble
-		for next := time.Duration(0); pause.For(ctx, next); {
+		for next := time.Duration(0); wait.For(ctx, next); {
 			drops, err := kube.DropsIPMode(ctx, c.config)
 			failure.note(ctx, c.log, "cannot read the cluster", err)
 			if next = longestRetry; err != nil {
@@ -92,7 +92,7 @@ func (c *Controller) followServiceCIDRs(ctx context.Context, group *sync.WaitGro
 	}
 	group.Go(func() {
 		var failure trouble
-		for next := time.Duration(0); pause.For(ctx, next); {
+		for next := time.Duration(0); wait.For(ctx, next); {
 			exists, err := kube.HasServiceCIDRs(ctx, c.serviceCIDRs)
 			failure.note(ctx, c.log, "cannot read the cluster; if a right is missing, run berth install", err)
 			switch {

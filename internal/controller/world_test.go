@@ -12,9 +12,9 @@ import (
 	"strconv"
 	"time"
 
-	"berth.dev/berth/internal/ipam"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/plan"
+	"berth.dev/berth/internal/core/ipam"
+	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/core/plan"
 )
 
 type fataler interface {

@@ -9,7 +9,7 @@ import (
 	k8sfields "k8s.io/apimachinery/pkg/fields"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/internal/core/model"
 )
 
 // CiliumConfigScope selects Cilium's ConfigMap in any namespace. Asking by name needs no right to other ConfigMaps.

@@ -20,8 +20,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/version"
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/base/version"
 )
 
 // adminFiles are where K3s, RKE2 and kubeadm keep the administrator's kubeconfig.

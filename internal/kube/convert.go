@@ -14,8 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"berth.dev/berth/internal/ipam"
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/internal/core/ipam"
+	"berth.dev/berth/internal/core/model"
 )
 
 // KeyOf names an object.

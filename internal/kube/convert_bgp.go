@@ -9,9 +9,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/bgp"
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/node/bgp"
 )
 
 // RouterFromAPI reads a BGPRouter.

@@ -10,7 +10,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/internal/core/model"
 )
 
 // A record that came back changed would be rewritten for ever.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"berth.dev/berth/internal/metrics"
+	"berth.dev/berth/internal/base/metrics"
 )
 
 // Health is what a daemon says of itself.

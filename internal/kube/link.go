@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"net/netip"
 
-	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/model"
 )
 
 // LinkToAPI is a link as a NodeReport holds it.

@@ -17,8 +17,8 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/model"
 )
 
 const pageSize = 1000

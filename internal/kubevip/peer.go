@@ -10,8 +10,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/bgp"
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/node/bgp"
 )
 
 // Peer is one entry of bgp_peers.

@@ -16,9 +16,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/lab/awssim"
-	"berth.dev/berth/internal/lab/setup"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/e2e/lab/awssim"
+	"berth.dev/berth/e2e/lab/setup"
 )
 
 // Role is the instances' role. It has no policy until a test gives it one.

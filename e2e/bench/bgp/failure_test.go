@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/e2e/bgp/rack"
-	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 const (

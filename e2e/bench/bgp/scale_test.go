@@ -15,8 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/e2e/bgp/rack"
+	"berth.dev/berth/e2e/lab"
 	"berth.dev/berth/e2e/peer"
-	"berth.dev/berth/internal/lab"
 )
 
 var subnet = netip.MustParsePrefix("198.18.8.0/21")

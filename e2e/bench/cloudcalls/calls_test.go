@@ -13,11 +13,11 @@ import (
 	"testing/synctest"
 	"time"
 
+	"berth.dev/berth/internal/cloud"
 	"berth.dev/berth/internal/cloud/cloudtest"
-	"berth.dev/berth/internal/provider"
-	"berth.dev/berth/internal/provider/linode"
-	"berth.dev/berth/internal/provider/linode/linodetest"
-	"berth.dev/berth/internal/provider/providertest"
+	"berth.dev/berth/internal/cloud/linode"
+	"berth.dev/berth/internal/cloud/linode/linodetest"
+	"berth.dev/berth/internal/cloud/reconciler/reconcilertest"
 )
 
 const services = 100
@@ -26,14 +26,14 @@ func TestCallsForAHundredServices(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sim := linodetest.New(linodetest.Options{Fail: t.Errorf, RateLimits: true})
 		fake := linode.Cloud()
-		fake.Open = func(config provider.Config) (provider.Provider, error) {
-			config.Wrap = func(http.RoundTripper) http.RoundTripper { return providertest.Serve(sim) }
+		fake.Open = func(config cloud.Config) (cloud.Provider, error) {
+			config.Wrap = func(http.RoundTripper) http.RoundTripper { return cloudtest.Serve(sim) }
 			return linode.Cloud().Open(config)
 		}
-		cluster := cloudtest.Start(t, fake, provider.Credentials{"apiToken": linodetest.Token, "url": "http://linode.invalid"})
+		cluster := reconcilertest.Start(t, fake, cloud.Credentials{"apiToken": linodetest.Token, "url": "http://linode.invalid"})
 		join := func(n byte, ready bool) {
 			sim.SetLinode(linodetest.Linode{ID: int(n), Label: fmt.Sprint("node-", n), Public: netip.AddrFrom4([4]byte{192, 0, 2, n}), Private: netip.AddrFrom4([4]byte{192, 168, 128, n})})
-			cluster.Put(cloudtest.NewNode(fmt.Sprint("node-", n), fmt.Sprint("linode://", n), ready))
+			cluster.Put(reconcilertest.NewNode(fmt.Sprint("node-", n), fmt.Sprint("linode://", n), ready))
 		}
 		for n := range byte(3) {
 			join(n+1, true)

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"berth.dev/berth/e2e/cluster/site"
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 func TestMain(m *testing.M) { lab.Main(m, lab.Kubeadm, nil) }

@@ -21,9 +21,9 @@ import (
 	"k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
 
-	"berth.dev/berth/internal/elect"
-	"berth.dev/berth/internal/l2"
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/internal/node/failover/election"
+	"berth.dev/berth/internal/node/failover/packet"
 )
 
 const clientInterval = 5 * time.Millisecond
@@ -133,7 +133,7 @@ func widenNeighbourTable(t *testing.T) {
 // wire records, at the client, which machine last said that it has each address.
 type wire struct {
 	mu    sync.Mutex
-	owner map[netip.Addr]elect.MAC
+	owner map[netip.Addr]election.MAC
 	moves map[netip.Addr]int
 	// last is the address that moved last.
 	last netip.Addr
@@ -141,20 +141,20 @@ type wire struct {
 
 func listen(t *testing.T) *wire {
 	link, err := net.InterfaceByName("eth0")
-	var socket *l2.Socket
+	var socket *packet.Socket
 	if err == nil {
-		socket, err = l2.Open(link.Index)
+		socket, err = packet.Open(link.Index)
 	}
 	if err != nil {
 		t.Fatal(err)
 	}
-	w := &wire{owner: map[netip.Addr]elect.MAC{}, moves: map[netip.Addr]int{}}
+	w := &wire{owner: map[netip.Addr]election.MAC{}, moves: map[netip.Addr]int{}}
 	var listening sync.WaitGroup
 	listening.Go(func() {
 		defer socket.Close()
 		for ended := func() bool { return t.Context().Err() != nil }; !ended(); {
-			_ = socket.Await(time.Now().Add(100*time.Millisecond), ended, func(frame elect.Frame) { // fails only once closed
-				if frame.Kind == elect.Answer && subnet.Contains(frame.Addr) {
+			_ = socket.Await(time.Now().Add(100*time.Millisecond), ended, func(frame election.Frame) { // fails only once closed
+				if frame.Kind == election.Answer && subnet.Contains(frame.Addr) {
 					w.note(frame.Addr, frame.Peer)
 				}
 			})
@@ -164,7 +164,7 @@ func listen(t *testing.T) *wire {
 	return w
 }
 
-func (w *wire) note(addr netip.Addr, mac elect.MAC) {
+func (w *wire) note(addr netip.Addr, mac election.MAC) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if before, known := w.owner[addr]; known && before != mac {
@@ -179,7 +179,7 @@ func (w *wire) on(n *lab.Node) (count int, last netip.Addr) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, mac := range w.owner {
-		if mac == elect.MAC(n.NICs[0].MAC) {
+		if mac == election.MAC(n.NICs[0].MAC) {
 			count++
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 var columns = []string{berth, keepalived, metalLB, kubeVIP, floor}

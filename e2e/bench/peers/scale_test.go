@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 func TestFirstAnswer(t *testing.T) {

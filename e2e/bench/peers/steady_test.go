@@ -13,7 +13,7 @@ import (
 
 	"go4.org/netipx"
 
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 // TestSteady runs berth and keepalived side by side, each with an address of its own, through the same hardship.

@@ -19,10 +19,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/e2e/lab"
 	"berth.dev/berth/e2e/peer"
-	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/internal/core/model"
 )
 
 const (

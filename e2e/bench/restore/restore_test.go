@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 const (

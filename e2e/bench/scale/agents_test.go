@@ -13,9 +13,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/ipam"
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/internal/core/ipam"
 )
 
 var records = flag.String("records", "100+0,1000+0,10000+0,100+9900", "the addresses that the three measured agents hold, plus those that three others do")

@@ -5,8 +5,8 @@ package takeover
 import (
 	"testing"
 
+	"berth.dev/berth/e2e/lab"
 	"berth.dev/berth/e2e/peer"
-	"berth.dev/berth/internal/lab"
 )
 
 const kubeVIPSettings = `{name: vip_arp, value: "true"}, {name: vip_interface, value: eth0}, {name: vip_leaderelection, value: "true"},

@@ -11,10 +11,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/e2e/lab/setup"
 	"berth.dev/berth/e2e/migrate/scene"
 	"berth.dev/berth/e2e/peer"
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/lab/setup"
 )
 
 const (

@@ -8,11 +8,11 @@ import (
 	"testing"
 	"time"
 
+	"berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/e2e/bgp/rack"
+	"berth.dev/berth/e2e/lab"
 	"berth.dev/berth/e2e/migrate/scene"
 	"berth.dev/berth/e2e/peer"
-	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/lab"
 )
 
 func startMetalLB(t *testing.T, s *scene.Scene, config string) {

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"berth.dev/berth/e2e/lab"
 	"berth.dev/berth/e2e/migrate/scene"
 	"berth.dev/berth/e2e/peer"
-	"berth.dev/berth/internal/lab"
 )
 
 const staticPod = `---

@@ -10,11 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/doctor"
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/e2e/lab/setup"
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/lab/setup"
+	"berth.dev/berth/internal/ops/doctor"
 )
 
 // The routing daemons.

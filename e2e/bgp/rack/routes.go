@@ -15,7 +15,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 // Table reads the routes that the router's kernel forwards by.

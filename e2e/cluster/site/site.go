@@ -14,7 +14,7 @@ import (
 	"strings"
 	"testing"
 
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 // The addresses that the inventories give the cluster.

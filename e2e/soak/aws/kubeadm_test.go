@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/e2e/aws/site"
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 func TestMain(m *testing.M) { site.Main(m, lab.Kubeadm) }

@@ -14,9 +14,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/provider/linode/linodetest"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/internal/cloud/linode/linodetest"
+	"berth.dev/berth/internal/core/model"
 )
 
 // cloud is a simulated Linode whose replies to writes can go astray.

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"berth.dev/berth/e2e/cluster/site"
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/provider/linode/linodetest"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/internal/cloud/linode/linodetest"
 )
 
 // startLinode has the nodes be the Linodes 101 and up, and returns the URL of the simulated API.

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"berth.dev/berth/e2e/cluster/site"
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 func TestK3sFromAK3sAnsibleInventory(t *testing.T) {

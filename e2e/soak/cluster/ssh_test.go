@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"berth.dev/berth/e2e/cluster/site"
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 func TestLoggingIn(t *testing.T) {

@@ -5,7 +5,7 @@ package kubeadm
 import (
 	"testing"
 
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 // doctorFindsNothing needs a healthy cluster in which nothing serves LoadBalancers yet.

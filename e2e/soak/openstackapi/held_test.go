@@ -10,10 +10,10 @@ import (
 	"strings"
 	"testing"
 
-	stack "berth.dev/berth/internal/lab/openstack"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/provider"
-	"berth.dev/berth/internal/provider/providertest"
+	stack "berth.dev/berth/e2e/lab/openstack"
+	"berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/cloud/cloudtest"
+	"berth.dev/berth/internal/core/model"
 )
 
 var noOctavia = map[string]string{"use-octavia": "false"}
@@ -88,7 +88,7 @@ func TestHeldSparesTheNodesOwnPorts(t *testing.T) {
 	leavesNothing(t)
 	r := newRig(t, servers, noOctavia)
 	want := r.service("git")
-	want.Ports, want.Internal = []model.ServicePort{providertest.TCP(22)}, true
+	want.Ports, want.Internal = []model.ServicePort{cloudtest.TCP(22)}, true
 	r.refused(want, model.ReasonNotAllowed, "22/TCP")
 	change(t, servers[0].Port, "allowed_address_pairs", []object{{"ip_address": "198.18.9.9"}})
 	thief := r.service("thief")
@@ -100,8 +100,8 @@ func TestHeldSparesTheNodesOwnPorts(t *testing.T) {
 	owned, err := r.Owned(t.Context())
 	r.equal("where the port is open anyway", []any{result.Ingress, len(result.Hold), len(owned), owned[0].Kind, err}, "[[] 1 1 port <nil>]")
 
-	pool := provider.Exposure{Service: want.Service, Addresses: []netip.Addr{netip.MustParseAddr("198.18.7.7")}, Ports: []model.ServicePort{providertest.TCP(80)}}
-	r.finds(provider.Survey{Exposed: []provider.Exposure{pool}}, "closed-ports", "port-security")
+	pool := cloud.Exposure{Service: want.Service, Addresses: []netip.Addr{netip.MustParseAddr("198.18.7.7")}, Ports: []model.ServicePort{cloudtest.TCP(80)}}
+	r.finds(cloud.Survey{Exposed: []cloud.Exposure{pool}}, "closed-ports", "port-security")
 }
 
 // bootOn gives a server a network of its own, which has no router.
@@ -149,5 +149,5 @@ func TestHeldOnAnotherProjectsNetwork(t *testing.T) {
 	second := deployment.Admin.Create(t, "neutron/networks", object{"name": "second", "router:external": true}).ID()
 	defer deployment.Admin.Delete(t, "neutron/networks", second)
 	r.refused(want, model.ReasonInvalidRequest, "Several external networks")
-	r.finds(provider.Survey{}, "external-network")
+	r.finds(cloud.Survey{}, "external-network")
 }

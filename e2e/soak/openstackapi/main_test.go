@@ -6,10 +6,10 @@ package openstackapi
 import (
 	"testing"
 
-	"berth.dev/berth/internal/lab"
-	stack "berth.dev/berth/internal/lab/openstack"
-	"berth.dev/berth/internal/provider/openstack"
-	"berth.dev/berth/internal/provider/providertest"
+	"berth.dev/berth/e2e/lab"
+	stack "berth.dev/berth/e2e/lab/openstack"
+	"berth.dev/berth/internal/cloud/cloudtest"
+	"berth.dev/berth/internal/cloud/openstack"
 )
 
 var (
@@ -24,9 +24,9 @@ func TestMain(m *testing.M) {
 }
 
 func TestConformanceWithoutOctavia(t *testing.T) {
-	providertest.Run(t, deployment.Harness(t, openstack.Cloud(), servers, false))
+	cloudtest.Run(t, deployment.Harness(t, openstack.Cloud(), servers, false))
 }
 
 func TestConformanceWithOctavia(t *testing.T) {
-	providertest.Run(t, deployment.Harness(t, openstack.Cloud(), servers, true))
+	cloudtest.Run(t, deployment.Harness(t, openstack.Cloud(), servers, true))
 }

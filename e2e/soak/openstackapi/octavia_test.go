@@ -7,8 +7,8 @@ import (
 	"slices"
 	"testing"
 
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/provider"
+	"berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/core/model"
 )
 
 // onlyListener reads a load balancer's one listener, and what is behind it.
@@ -65,7 +65,7 @@ func TestOctaviaPendingAndError(t *testing.T) {
 		deployment.SetWorker(t, "stall")
 		for range 3 {
 			_, err := r.Ensure(t.Context(), *want)
-			r.equal("while pending", provider.Explain(err).Reason, model.ReasonProvisioning)
+			r.equal("while pending", cloud.Explain(err).Reason, model.ReasonProvisioning)
 		}
 		r.equal("writes while pending", r.writes, 1)
 		deployment.SetWorker(t, "work")
@@ -73,7 +73,7 @@ func TestOctaviaPendingAndError(t *testing.T) {
 
 		deployment.Report(t, "loadbalancers", first.ID, "provisioning_status", "ERROR")
 		_, err := r.Ensure(t.Context(), *want)
-		r.equal("while it forwards", []any{provider.Explain(err).Reason, deployment.Member.Get(t, "octavia/loadbalancers", first.ID)["provisioning_status"]}, []any{model.ReasonCloudError, "ERROR"})
+		r.equal("while it forwards", []any{cloud.Explain(err).Reason, deployment.Member.Get(t, "octavia/loadbalancers", first.ID)["provisioning_status"]}, []any{model.ReasonCloudError, "ERROR"})
 		deployment.Report(t, "loadbalancers", first.ID, "operating_status", "ERROR")
 		second := r.ensure(want)
 		r.equal("after ERROR", []any{second.Ingress, second.ID == first.ID}, []any{first.Ingress, false})
@@ -149,7 +149,7 @@ func TestOctaviaAdoptionKeepsAPrivateOnePrivate(t *testing.T) {
 	want.Present, want.PresentIsCloud = present, true
 	r.equal("the address", r.ensure(want).Ingress, present)
 	blind := newRig(t, servers, noOctavia)
-	r.equal("Delete with no Octavia", provider.Explain(blind.Delete(t.Context(), *want)).Reason, model.ReasonCloudDenied)
+	r.equal("Delete with no Octavia", cloud.Explain(blind.Delete(t.Context(), *want)).Reason, model.ReasonCloudDenied)
 }
 
 func TestOctaviaBorrowsWhatWasMadeByHand(t *testing.T) {
@@ -176,7 +176,7 @@ func TestRightsDecideTheWay(t *testing.T) {
 	plain.must(err)
 	plain.equal("the reason", lines[0], "Each Service gets a floating IP that the nodes hold by layer 2, because Octavia refuses this user, who lacks the role load-balancer_member.")
 	_, err = newRig(t, servers, map[string]string{"username": "onlooker"}).Check(t.Context(), nil)
-	plain.equal("a reader", provider.Explain(err).Reason, model.ReasonCloudDenied)
+	plain.equal("a reader", cloud.Explain(err).Reason, model.ReasonCloudDenied)
 
 	held := plain.service("held")
 	first := plain.ensure(held)
@@ -184,7 +184,7 @@ func TestRightsDecideTheWay(t *testing.T) {
 	balanced := full.service("balanced")
 	full.ensure(balanced)
 	plain.refused(balanced, model.ReasonCloudDenied, "leaves it as it is")
-	plain.equal("Delete", provider.Explain(plain.Delete(t.Context(), *balanced)).Reason, model.ReasonCloudDenied)
+	plain.equal("Delete", cloud.Explain(plain.Delete(t.Context(), *balanced)).Reason, model.ReasonCloudDenied)
 
 	gone, err := full.Gone(t.Context(), "0b5e7f00-0000-4000-8000-000000000001")
 	full.equal("Gone", []any{gone, err}, "[true <nil>]")

@@ -12,21 +12,21 @@ import (
 	"strings"
 	"testing"
 
-	"berth.dev/berth/internal/lab"
-	stack "berth.dev/berth/internal/lab/openstack"
-	"berth.dev/berth/internal/model"
-	"berth.dev/berth/internal/provider"
-	"berth.dev/berth/internal/provider/openstack"
-	"berth.dev/berth/internal/provider/providertest"
+	"berth.dev/berth/e2e/lab"
+	stack "berth.dev/berth/e2e/lab/openstack"
+	"berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/cloud/cloudtest"
+	"berth.dev/berth/internal/cloud/openstack"
+	"berth.dev/berth/internal/core/model"
 )
 
 type object = stack.Object
 
 // rig is a Provider for one test, which must leave the project as it found it.
 type rig struct {
-	provider.Provider
+	cloud.Provider
 	t      *testing.T
-	nodes  []provider.Backend
+	nodes  []cloud.Backend
 	writes int
 }
 
@@ -39,7 +39,7 @@ func newRig(t *testing.T, machines []stack.Server, settings map[string]string) *
 	r, credentials := &rig{t: t}, stack.Credentials("demo")
 	maps.Copy(credentials, settings)
 	var err error
-	r.Provider, err = openstack.Cloud().Open(provider.Config{ClusterID: "lab", Credentials: credentials, Wrap: func(next http.RoundTripper) http.RoundTripper {
+	r.Provider, err = openstack.Cloud().Open(cloud.Config{ClusterID: "lab", Credentials: credentials, Wrap: func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(request *http.Request) (*http.Response, error) {
 			if request.Method != http.MethodGet && !strings.HasSuffix(request.URL.Path, "/tokens") {
 				r.writes++
@@ -51,8 +51,8 @@ func newRig(t *testing.T, machines []stack.Server, settings map[string]string) *
 	instances, err := r.Instances(t.Context(), nil)
 	r.must(err)
 	for _, machine := range machines {
-		instance := instances[slices.IndexFunc(instances, func(i provider.Instance) bool { return i.ID == machine.ID })]
-		r.nodes = append(r.nodes, provider.Backend{Node: provider.Node{Name: instance.Names[0], SystemUUID: instance.UUID}, Instance: instance})
+		instance := instances[slices.IndexFunc(instances, func(i cloud.Instance) bool { return i.ID == machine.ID })]
+		r.nodes = append(r.nodes, cloud.Backend{Node: cloud.Node{Name: instance.Names[0], SystemUUID: instance.UUID}, Instance: instance})
 	}
 	return r
 }
@@ -75,17 +75,17 @@ func (r *rig) must(err error) {
 }
 
 // service takes annotations as pairs of a suffix and a value. It is deleted when the test ends.
-func (r *rig) service(name string, annotations ...string) *provider.Balancer {
-	want := &provider.Balancer{
-		Service: model.Key{Namespace: "shop", Name: name}, UID: "0b5e7f00-0000-4000-8000-000000000001", Ports: []model.ServicePort{providertest.TCP(80)},
-		Families: []model.Family{model.IPv4}, Backends: r.nodes, Nodes: r.nodes, Cluster: &providertest.Cluster{},
+func (r *rig) service(name string, annotations ...string) *cloud.Balancer {
+	want := &cloud.Balancer{
+		Service: model.Key{Namespace: "shop", Name: name}, UID: "0b5e7f00-0000-4000-8000-000000000001", Ports: []model.ServicePort{cloudtest.TCP(80)},
+		Families: []model.Family{model.IPv4}, Backends: r.nodes, Nodes: r.nodes, Cluster: &cloudtest.Cluster{},
 	}
 	annotate(want, annotations...)
 	r.t.Cleanup(func() { r.delete(want) })
 	return want
 }
 
-func annotate(want *provider.Balancer, annotations ...string) {
+func annotate(want *cloud.Balancer, annotations ...string) {
 	want.Annotations = map[string]string{}
 	for pair := range slices.Chunk(annotations, 2) {
 		want.Annotations["loadbalancer.openstack.org/"+pair[0]] = pair[1]
@@ -95,7 +95,7 @@ func annotate(want *provider.Balancer, annotations ...string) {
 func (r *rig) settle(call func() error) (err error) {
 	r.t.Helper()
 	lab.Within(r.t, 3*lab.Patience, "the Provider", func() error {
-		if err = call(); err != nil && provider.Explain(err).Passing() {
+		if err = call(); err != nil && cloud.Explain(err).Passing() {
 			return err
 		}
 		return nil
@@ -103,7 +103,7 @@ func (r *rig) settle(call func() error) (err error) {
 	return err
 }
 
-func (r *rig) try(want *provider.Balancer) (result provider.Result, err error) {
+func (r *rig) try(want *cloud.Balancer) (result cloud.Result, err error) {
 	r.t.Helper()
 	err = r.settle(func() (err error) {
 		result, err = r.Ensure(r.t.Context(), *want)
@@ -113,7 +113,7 @@ func (r *rig) try(want *provider.Balancer) (result provider.Result, err error) {
 }
 
 // ensure publishes the result as the controller does, and fails if another pass writes.
-func (r *rig) ensure(want *provider.Balancer) provider.Result {
+func (r *rig) ensure(want *cloud.Balancer) cloud.Result {
 	r.t.Helper()
 	result, err := r.try(want)
 	r.must(err)
@@ -128,22 +128,22 @@ func (r *rig) ensure(want *provider.Balancer) provider.Result {
 	return result
 }
 
-func (r *rig) delete(want *provider.Balancer) {
+func (r *rig) delete(want *cloud.Balancer) {
 	r.t.Helper()
 	r.must(r.settle(func() error { return r.Delete(context.Background(), *want) }))
 }
 
-func (r *rig) refused(want *provider.Balancer, reason model.Reason, words string) {
+func (r *rig) refused(want *cloud.Balancer, reason model.Reason, words string) {
 	r.t.Helper()
-	if _, err := r.try(want); err == nil || provider.Explain(err).Reason != reason || !strings.Contains(err.Error(), words) {
+	if _, err := r.try(want); err == nil || cloud.Explain(err).Reason != reason || !strings.Contains(err.Error(), words) {
 		r.t.Fatalf("Ensure returned %v, want %s with %q", err, reason, words)
 	}
 }
 
-func (r *rig) finds(survey provider.Survey, checks ...string) {
+func (r *rig) finds(survey cloud.Survey, checks ...string) {
 	r.t.Helper()
 	for _, node := range r.nodes {
-		survey.Nodes = append(survey.Nodes, provider.Match{Node: node.Node, Instance: &node.Instance})
+		survey.Nodes = append(survey.Nodes, cloud.Match{Node: node.Node, Instance: &node.Instance})
 	}
 	findings, err := r.Diagnose(r.t.Context(), survey)
 	r.must(err)
@@ -155,8 +155,8 @@ func (r *rig) finds(survey provider.Survey, checks ...string) {
 	r.equal("the findings", slices.Compact(slices.Sorted(slices.Values(got))), checks)
 }
 
-func of(want *provider.Balancer) provider.Survey {
-	return provider.Survey{Balancers: []provider.Balancer{*want}}
+func of(want *cloud.Balancer) cloud.Survey {
+	return cloud.Survey{Balancers: []cloud.Balancer{*want}}
 }
 
 func (r *rig) equal(what string, got, want any) {

@@ -14,10 +14,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/api/v1alpha1"
-	"berth.dev/berth/internal/host"
-	"berth.dev/berth/internal/lab"
-	"berth.dev/berth/internal/model"
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/node/netconf"
 )
 
 var outage = flag.Duration("outage", 10*time.Minute, "how long the API server stays down")
@@ -53,7 +53,7 @@ func TestALongAPIOutageAndAnAgentThatNeverReturns(t *testing.T) {
 	cluster.APIServer.Kill(t)
 	lab.Throughout(t, *outage, "the holder to stay", answeredBy(first))
 	first.Agent.Kill(t)
-	lab.Throughout(t, host.Lifetime-host.RenewEvery-2*time.Second, "the kernel to answer alone", answeredBy(first))
+	lab.Throughout(t, netconf.Lifetime-netconf.RenewEvery-2*time.Second, "the kernel to answer alone", answeredBy(first))
 	if report := probe.Stop(t); !report.Hitless() {
 		t.Fatalf("the client noticed: %s", report)
 	}
@@ -102,7 +102,7 @@ func TestTheAPIAddressEndsIfBerthVIPNeverReturns(t *testing.T) {
 	lab.Eventually(t, "the first node to serve", reaches(first))
 	start(second)
 	vip.Kill(t)
-	lab.Throughout(t, host.Lifetime-host.RenewEvery-2*time.Second, "the kernel to answer alone", reaches(first))
+	lab.Throughout(t, netconf.Lifetime-netconf.RenewEvery-2*time.Second, "the kernel to answer alone", reaches(first))
 	lab.Eventually(t, "all clients, those of the first node too, to reach the second", reaches(second))
 	for _, addr := range addrs {
 		if holder := cluster.WaitHolder(t, addr); holder != second {

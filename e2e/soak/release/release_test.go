@@ -11,7 +11,7 @@ import (
 	"runtime"
 	"testing"
 
-	"berth.dev/berth/internal/lab"
+	"berth.dev/berth/e2e/lab"
 )
 
 // envCopies names the directory of the copies. The lab has no network, so they are built before it starts.

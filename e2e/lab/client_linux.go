@@ -1,0 +1,152 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"berth.dev/berth/e2e/lab/web"
+)
+
+const requestTimeout = 2 * time.Second
+
+// Answer says which pod answered, on which node, and the client address that it saw.
+type Answer = web.Answer
+
+// Dial connects from the host to an IP address and port.
+func (h *Host) Dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
+	if h.inGuest {
+		return h.cluster.guest.dial(ctx, h.Name, network, address)
+	}
+	dial := func() error {
+		conn, err = new(net.Dialer).DialContext(ctx, network, address)
+		return err
+	}
+	if h.Name == clientName { // this saves a thread for each connection under way
+		err = dial()
+	} else {
+		err = h.Do(dial)
+	}
+	return conn, err
+}
+
+// Get fetches a URL from the host, on a new connection. Any status but 200 is an error.
+func (h *Host) Get(url string) (string, error) {
+	client := http.Client{
+		Timeout:   h.cluster.stretch(requestTimeout),
+		Transport: &http.Transport{DialContext: h.Dial, DisableKeepAlives: true},
+	}
+	response, err := client.Get(url)
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("%s: %s: %s", url, response.Status, body)
+	}
+	return string(body), err
+}
+
+func (h *Host) healthy(url string) error {
+	_, err := h.Get(url)
+	return err
+}
+
+// Fetch asks once for a pod's answer, over HTTP.
+func (h *Host) Fetch(addr netip.Addr, port uint16) (Answer, error) {
+	body, err := h.Get("http://" + netip.AddrPortFrom(addr, port).String())
+	if err != nil {
+		return Answer{}, err
+	}
+	return web.Parse(body)
+}
+
+// FetchUDP asks once for a pod's answer, over UDP.
+func (h *Host) FetchUDP(addr netip.Addr, port uint16) (Answer, error) {
+	conn, err := h.Dial(context.Background(), "udp", netip.AddrPortFrom(addr, port).String())
+	if err != nil {
+		return Answer{}, err
+	}
+	return askOver(conn)
+}
+
+// FetchUnsummed is FetchUDP with no checksum, which IPv4 allows.
+func (h *Host) FetchUnsummed(addr netip.Addr, port uint16) (Answer, error) {
+	var conn net.Conn
+	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
+		var refused error
+		err := raw.Control(func(fd uintptr) { refused = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_NO_CHECK, 1) })
+		return errors.Join(err, refused)
+	}}
+	if err := h.Do(func() (err error) {
+		conn, err = dialer.Dial("udp", netip.AddrPortFrom(addr, port).String())
+		return err
+	}); err != nil {
+		return Answer{}, err
+	}
+	return askOver(conn)
+}
+
+func askOver(conn net.Conn) (Answer, error) {
+	defer conn.Close()
+	if err := conn.SetDeadline(time.Now().Add(requestTimeout / 2)); err != nil {
+		return Answer{}, err
+	}
+	if _, err := conn.Write([]byte("?")); err != nil {
+		return Answer{}, err
+	}
+	reply := make([]byte, 512)
+	n, err := conn.Read(reply)
+	if err != nil {
+		return Answer{}, err
+	}
+	return web.Parse(string(reply[:n]))
+}
+
+// WaitAnswer waits until the host gets a pod's answer over HTTP.
+func (h *Host) WaitAnswer(t T, addr netip.Addr, port uint16) Answer {
+	t.Helper()
+	return h.waitAnswer(t, h.Fetch, addr, port)
+}
+
+// WaitAnswerUDP waits until the host gets a pod's answer over UDP.
+func (h *Host) WaitAnswerUDP(t T, addr netip.Addr, port uint16) Answer {
+	t.Helper()
+	return h.waitAnswer(t, h.FetchUDP, addr, port)
+}
+
+func (h *Host) waitAnswer(t T, fetch func(netip.Addr, uint16) (Answer, error), addr netip.Addr, port uint16) (answer Answer) {
+	t.Helper()
+	Eventually(t, fmt.Sprintf("%s to get an answer from %s", h.Name, netip.AddrPortFrom(addr, port)), func() (err error) {
+		answer, err = fetch(addr, port)
+		return err
+	})
+	return answer
+}
+
+// WaitNoAnswer waits until an HTTP request from the host fails.
+func (h *Host) WaitNoAnswer(t T, addr netip.Addr, port uint16) {
+	t.Helper()
+	Eventually(t, fmt.Sprintf("%s to stop answering %s", netip.AddrPortFrom(addr, port), h.Name), func() error {
+		answer, err := h.Fetch(addr, port)
+		return unless(err != nil, "got "+answer.String())
+	})
+}
+
+// FlushNeighbours empties the host's ARP and NDP caches, in which a dropped address seems to go on working.
+// It runs between the connects of a Probe: the kernel fails a connect whose neighbour entry is deleted while it resolves.
+func (h *Host) FlushNeighbours(t T) {
+	t.Helper()
+	h.connecting.Lock()
+	defer h.connecting.Unlock()
+	h.Run(t, "ip", "neigh", "flush", "all")
+}

@@ -1,0 +1,192 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"sync/atomic"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"berth.dev/berth/api/v1alpha1"
+)
+
+const (
+	podRange4, podRange6         = "198.19.0.0/17", "2001:db8:42::/48"
+	serviceRange4, serviceRange6 = "198.19.128.0/17", "2001:db8:43::/112"
+	apiServiceAddress            = "198.19.128.1"
+	adminGroup                   = "system:masters"
+)
+
+// Options describe a cluster.
+type Options struct {
+	// Nodes is how many nodes to start with; AddNode adds more.
+	Nodes int
+	// Node describes each of them.
+	Node NodeOptions
+	// APIOnly leaves out the controller manager and kube-proxy: no traffic flows, no EndpointSlices
+	// appear and nothing collects garbage.
+	APIOnly bool
+	// RunPods adds the scheduler to the light tier, and a stand-in for each kubelet. It runs berth's own pods
+	// as host processes with their service accounts' tokens, so `berth install` works, and pods of WebImage.
+	RunPods bool
+	// Programs gives, under RunPods, the command that stands for each further image.
+	Programs map[string][]string
+	// IPv4Only gives Services no IPv6 range.
+	IPv4Only bool
+	// APIServerFlags are added to kube-apiserver's.
+	APIServerFlags []string
+}
+
+// Cluster is a running cluster and its network. Calls that add, remove or power hosts must not run in parallel.
+type Cluster struct {
+	// Kube, Clientset, Config and the file Kubeconfig act as the administrator.
+	Kube       client.WithWatch
+	Clientset  kubernetes.Interface
+	Config     *rest.Config
+	Kubeconfig string
+	// Server is the API server's URL.
+	Server string
+
+	// Client is where the test itself runs. Control runs the control plane, and is not a node.
+	Client, Router, Control *Host
+	Nodes                   []*Node
+	// GuestClient is a second client, inside the guest of StartGuest. Its kernel has VLANs and SCTP.
+	GuestClient *Host
+
+	// Etcd and APIServer can be frozen, stopped and started like any process.
+	Etcd, APIServer *Process
+	// Controller is set by StartBerth.
+	Controller *Process
+
+	// SSHKey and KnownHosts are the files that let root in to the machines of StartMachines.
+	SSHKey, KnownHosts string
+
+	tier    Tier
+	options Options
+	dir     string
+	ca      *keyPair
+	guest   *guest
+	hosts   []*Host
+	pods    atomic.Int64
+
+	joinCommand    []string
+	certificateKey string
+}
+
+// Start starts a cluster of the light tier, which runs until t ends. Only one can run at a time.
+func Start(t T, options Options) *Cluster {
+	t.Helper()
+	c := newCluster(t, Light, options)
+	c.startLightControlPlane(t)
+	if options.RunPods {
+		c.startScheduler(t)
+	}
+	for range options.Nodes {
+		c.addNode(t, options.Node)
+	}
+	c.waitReady(t)
+	return c
+}
+
+func (c *Cluster) startLightControlPlane(t T) {
+	// With no kubelets, these would find every node dead, and keep it tainted.
+	c.startControlPlane(t, "*,-node-lifecycle-controller",
+		"--disable-admission-plugins=TaintNodesByCondition,ServiceAccount")
+}
+
+func newCluster(t T, tier Tier, options Options) *Cluster {
+	t.Helper()
+	if repository() == "" {
+		t.Fatalf("the lab runs only inside its namespaces: call lab.Main from TestMain")
+	}
+	log.SetLogger(logr.Discard())
+	dir, err := os.MkdirTemp(runDir, "cluster")
+	must(t, err, "make the cluster's directory")
+	t.Cleanup(func() { must(t, os.RemoveAll(dir), "remove the cluster's directory") })
+	c := &Cluster{tier: tier, options: options, dir: dir}
+	c.startNetwork(t)
+	return c
+}
+
+func (c *Cluster) startControlPlane(t T, controllers string, apiFlags ...string) {
+	const etcd = "http://127.0.0.1:2379"
+	c.Control = c.addHost(t, "control", controlNumber, LAN)
+	c.Server = fmt.Sprintf("https://%s:6443", c.Control.IPv4)
+	c.makeAuthority(t)
+	c.UseKubeconfig(t, c.KubeconfigFor(t, "admin", adminGroup))
+	serviceRanges := serviceRange4 + "," + serviceRange6
+	if c.options.IPv4Only {
+		serviceRanges = serviceRange4
+	}
+
+	c.Etcd = c.Control.Start(t, "etcd", "etcd", "--data-dir", c.Path("etcd"), "--log-level=warn",
+		"--listen-client-urls", etcd, "--advertise-client-urls", etcd, "--listen-peer-urls=http://127.0.0.1:2380")
+	c.Etcd.await(t, func() error { return c.Control.healthy(etcd + "/health") })
+	c.APIServer = c.Control.Start(t, "kube-apiserver", slices.Concat([]string{
+		"kube-apiserver", "--etcd-servers", etcd, "--advertise-address", c.Control.IPv4.String(),
+		"--service-cluster-ip-range", serviceRanges, "--allow-privileged",
+		"--tls-cert-file", c.Path("api.crt"), "--tls-private-key-file", c.Path("api.key"), "--client-ca-file", c.Path("ca.crt"),
+		"--kubelet-client-certificate", c.Path("api.crt"), "--kubelet-client-key", c.Path("api.key"),
+		"--kubelet-preferred-address-types=InternalIP", "--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction",
+		"--service-account-issuer=https://kubernetes.default.svc",
+		"--service-account-key-file", c.Path("accounts.key"), "--service-account-signing-key-file", c.Path("accounts.key"),
+		"--audit-policy-file", c.save(t, "audit.yaml", []byte(auditPolicy)), "--audit-log-path", c.Path(auditLog), "--audit-log-maxsize=10000",
+	}, apiFlags, c.options.APIServerFlags)...)
+	c.WaitAPI(t)
+	if c.options.APIOnly {
+		return
+	}
+	c.Control.Start(t, "kube-controller-manager", "kube-controller-manager", "--kubeconfig", c.Kubeconfig,
+		"--controllers", controllers, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000",
+		"--flex-volume-plugin-dir", c.Path("flex"), "--root-ca-file", c.Path("ca.crt"), "--service-account-private-key-file", c.Path("accounts.key"))
+}
+
+// UseKubeconfig points the cluster's clients at the cluster that a kubeconfig names.
+func (c *Cluster) UseKubeconfig(t T, path string) {
+	t.Helper()
+	config, err := clientcmd.BuildConfigFromFlags("", path)
+	must(t, err, "read "+path)
+	config.QPS = -1
+	c.Kubeconfig, c.Config, c.Server = path, config, config.Host
+
+	kinds := runtime.NewScheme()
+	must(t, scheme.AddToScheme(kinds), "register Kubernetes' kinds")
+	must(t, v1alpha1.AddToScheme(kinds), "register berth's kinds")
+	c.Kube, err = client.NewWithWatch(config, client.Options{Scheme: kinds})
+	must(t, err, "make a client")
+	c.Clientset, err = kubernetes.NewForConfig(config)
+	must(t, err, "make a clientset")
+}
+
+// WaitAPI waits until the API server is ready, as after a restart.
+func (c *Cluster) WaitAPI(t T) {
+	t.Helper()
+	c.APIServer.await(t, func() error {
+		ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
+		defer cancel()
+		return c.Clientset.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
+	})
+}
+
+func (c *Cluster) waitReady(t T) {
+	t.Helper()
+	if c.options.APIOnly {
+		return
+	}
+	for _, n := range c.Nodes {
+		n.WaitProxy(t)
+	}
+	Within(t, 3*Patience, "the controller manager", func() error {
+		return c.Kube.Get(context.Background(), client.ObjectKey{Namespace: corev1.NamespaceDefault, Name: "default"}, &corev1.ServiceAccount{})
+	})
+}

@@ -1,0 +1,151 @@
+// Command demo shows berth at work on a real cluster in the lab.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/internal/cli/ui"
+	"berth.dev/berth/internal/core/model"
+)
+
+const pool = "198.18.1.10-198.18.1.19"
+
+func main() {
+	keep := flag.Bool("keep", false, "leave the cluster up, with a shell on its network")
+	flag.Parse()
+	lab.Enter(lab.Light)
+	ok := lab.Run(func(t lab.T) {
+		d := &demo{t: t}
+		d.startCluster()
+		d.showPending()
+		d.showNodeAddresses()
+		addr := d.showPoolAddress()
+		failed := d.showFailover(addr)
+		if *keep {
+			failed.PowerOn(t)
+			d.shell(addr)
+		}
+		// Leaving the namespaces removes everything, faster than taking it apart.
+		d.heading("Done. The cluster is gone, and the machine's network is as it was.")
+		os.Exit(0)
+	})
+	if !ok {
+		os.Exit(1)
+	}
+}
+
+type demo struct {
+	t       lab.T
+	cluster *lab.Cluster
+}
+
+func (d *demo) heading(text string) {
+	if ui.StyleOf(os.Stdout).Colour {
+		text = "\x1b[1m" + text + "\x1b[0m"
+	}
+	fmt.Printf("\n%s\n", text)
+}
+
+// run shows a command, and runs it on the client.
+func (d *demo) run(line string) {
+	fmt.Println("$", line)
+	cmd := d.cluster.Client.Command(strings.Fields(line)...)
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	if err := cmd.Run(); err != nil {
+		d.t.Fatalf("%s: %v", line, err)
+	}
+}
+
+func (d *demo) startCluster() {
+	d.heading("1. Start Kubernetes on three nodes, in private network namespaces")
+	fmt.Println("etcd, the control plane and kube-proxy are real. The lab stands in for the kubelets.")
+	d.cluster = lab.Start(d.t, lab.Options{Nodes: 3, RunPods: true})
+	d.cluster.LogOnFailure(d.t)
+	// The pod must outlive the power cut, so its node is kept from holding addresses.
+	d.cluster.Nodes[2].Label(d.t, model.LabelExcludeFromLoadBalancers, "true")
+	d.run("kubectl get nodes -o custom-columns=NAME:.metadata.name,ADDRESS:.status.addresses[0].address")
+}
+
+func (d *demo) showPending() {
+	d.heading("2. With no load balancer, a Service stays pending")
+	fmt.Println("A web pod runs on n3, which is labelled to take no load balancer traffic itself.")
+	d.cluster.Nodes[2].AddPod(d.t, corev1.NamespaceDefault, "web")
+	d.run("kubectl create service loadbalancer web --tcp=80:8080")
+	d.run("kubectl get service web")
+}
+
+func (d *demo) showNodeAddresses() {
+	d.heading("3. Install berth. With no configuration, the Service answers on the nodes' addresses")
+	d.run("berth install")
+	d.fetch("web")
+}
+
+func (d *demo) showPoolAddress() netip.Addr {
+	d.heading("4. Add a pool. A new Service gets an address of its own, and the first keeps what it has")
+	d.run("berth install --pool " + pool)
+	d.run("kubectl expose service web --name=shop --type=LoadBalancer --port=80 --target-port=8080")
+	addr := d.fetch("shop")
+	d.run("berth status")
+	return addr
+}
+
+// fetch waits for berth to serve a Service, and gets the pod's page from its first address.
+func (d *demo) fetch(name string) netip.Addr {
+	service := d.cluster.Service(corev1.NamespaceDefault, name)
+	service.WaitCondition(d.t, metav1.ConditionTrue, "")
+	addr := lab.Addresses(service.Get(d.t))[0]
+	d.cluster.Client.WaitAnswer(d.t, addr, 80)
+	d.run("kubectl get service " + name)
+	d.curl(addr)
+	return addr
+}
+
+func (d *demo) curl(addr netip.Addr) { d.run("curl -sS --max-time 5 http://" + addr.String()) }
+
+func (d *demo) showFailover(addr netip.Addr) (failed *lab.Node) {
+	failed = d.cluster.WaitHolder(d.t, addr)
+	d.heading(fmt.Sprintf("5. Cut the power of %s, which holds %s, while a client connects every 5 ms", failed.Name, addr))
+	// kube-proxy on the other node may not have reached the new Service yet.
+	for _, n := range d.cluster.Nodes {
+		n.WaitAnswer(d.t, addr, 80)
+	}
+	probe := d.cluster.Client.Probe(d.t, addr, 80)
+	failed.PowerOff(d.t)
+	report := probe.Stop(d.t)
+	fmt.Printf("%s took over. The client saw a gap of %s.\n", d.cluster.WaitHolder(d.t, addr).Name, report.LongestGap.Round(time.Millisecond))
+	d.curl(addr)
+	return failed
+}
+
+func (d *demo) shell(addr netip.Addr) {
+	d.heading("The cluster is up, all nodes have power again, and this shell is the client. Leave it to clean up.")
+	fmt.Printf(`Try:
+  berth status --watch
+  curl %s
+  kubectl create deployment demo --image=%s
+  kubectl expose deployment demo --type=LoadBalancer --port=80 --target-port=8080
+  ip netns exec n1 ip address              # any command on a node
+  ip -n switch link set n1.eth0 down       # unplug it; "up" plugs it in again
+`, addr, lab.WebImage)
+	signal.Notify(make(chan os.Signal, 1), os.Interrupt) // Ctrl-C is for the shell now
+	cmd := d.cluster.Client.Command("bash", "--norc")
+	cmd.Env = slices.Concat(cmd.Env, []string{"PS1=lab$ ", "HISTFILE=" + d.cluster.Path("history")})
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	// A shell's exit code is only that of its last command.
+	if err := cmd.Run(); err != nil && !errors.As(err, new(*exec.ExitError)) {
+		d.t.Fatalf("start a shell: %v", err)
+	}
+}

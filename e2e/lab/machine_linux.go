@@ -1,0 +1,167 @@
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"berth.dev/berth/e2e/lab/setup"
+)
+
+const machinePath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
+
+// machine gives a node its own root, host name, processes and cgroups, with systemd as its process 1.
+type machine struct {
+	node    *Node
+	disk    disk
+	init    *exec.Cmd
+	cgroups []string
+}
+
+func (n *Node) startMachine(t T, d disk) {
+	for _, name := range []string{"init", "join"} {
+		if path := machineScript(name); !exists(path) {
+			must(t, writeFile(path, []byte(script(t, name)), 0o755), "write "+path)
+		}
+	}
+	m := &machine{node: n, disk: d}
+	n.machine, n.afterBoot, n.afterHalt, n.enter = m, m.boot, m.halt, m.enter
+	m.boot(t)
+}
+
+func machineScript(name string) string { return filepath.Join(runDir, "machine", name+".sh") }
+
+func (m *machine) logDir() string { return filepath.Join(logDir(), m.node.Name) }
+
+// mounts lists sources and targets, in pairs.
+func (m *machine) mounts(t T) []string {
+	mounts := []string{runDir, runDir, m.logDir(), "/var/log", setup.CNIDir(), "/opt/cni/bin"}
+	for _, name := range []string{"kubelet", "kubeadm", "kubectl"} {
+		mounts = append(mounts, lookPath(t, name), "/usr/local/bin/"+name)
+	}
+	return mounts
+}
+
+func (m *machine) boot(t T) {
+	t.Helper()
+	n := m.node
+	must(t, n.Do(n.routeToOtherNodes), "route to other nodes' pods")
+	must(t, os.MkdirAll(m.logDir(), 0o755), "make the log directory")
+	console, err := os.Create(filepath.Join(m.logDir(), "console.log"))
+	must(t, err, "open the console log")
+	defer console.Close()
+	m.cgroups, err = makeCgroups(n.Name)
+	must(t, err, "make cgroups for "+n.Name)
+
+	init := exec.Command(machineScript("join"), slices.Concat(m.cgroups,
+		[]string{"--", "unshare", "--cgroup", machineScript("init"), string(m.disk), n.Name}, m.mounts(t))...)
+	init.Env, init.Stdout, init.Stderr = []string{machinePath}, console, console
+	init.SysProcAttr = &syscall.SysProcAttr{
+		Setsid:     true,
+		Cloneflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWPID | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC,
+	}
+	must(t, n.Do(init.Start), "boot "+n.Name)
+	m.init = init
+	n.StateDir = m.file("/run/berth")
+	Eventually(t, n.Name+" to boot", func() error {
+		said, _ := os.ReadFile(console.Name()) // only for the message
+		return unless(exists(m.file("/run/systemd/private")), "its console says: "+string(said))
+	})
+	Eventually(t, "containerd on "+n.Name, func() error {
+		_, err := output(n.Command("ctr", "--connect-timeout=1s", "version"))
+		return err
+	})
+}
+
+// file is a path by which the lab reaches a file of the running machine.
+func (m *machine) file(path string) string {
+	return fmt.Sprintf("/proc/%d/root%s", m.init.Process.Pid, path)
+}
+
+func (m *machine) halt(t T) {
+	if m.init != nil {
+		_ = m.init.Process.Kill() // it may have failed to boot
+		_ = m.init.Wait()
+	}
+	// At the next boot, the kubelet would stall for seconds on each stale cgroup.
+	must(t, removeCgroups(m.node.Name), "remove the cgroups of "+m.node.Name)
+}
+
+func (m *machine) enter() []string {
+	cgroups := m.cgroups
+	if cgroupV2() {
+		cgroups = []string{filepath.Join(cgroups[0], "init.scope")}
+	}
+	return slices.Concat([]string{machineScript("join")}, cgroups, []string{
+		"--", "nsenter", "--target", strconv.Itoa(m.init.Process.Pid), "--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup",
+		"env", machinePath, "HOME=/root", "TMPDIR=/tmp",
+	})
+}
+
+// WriteFile writes a file on a node that has a real kubelet, such as a static pod's manifest.
+func (n *Node) WriteFile(t T, path, content string) {
+	t.Helper()
+	n.needMachine(t)
+	must(t, writeFile(n.machine.file(path), []byte(content), 0o644), "write "+path+" on "+n.Name)
+}
+
+// LoadImage imports an image archive, such as one from SaveBerthImage, into the node's containerd.
+func (n *Node) LoadImage(t T, archive string) {
+	t.Helper()
+	n.needMachine(t)
+	must(t, n.loadImages(archive), "load an image on "+n.Name)
+}
+
+// LoadProgram gives the node an image that runs a program of this machine.
+func (n *Node) LoadProgram(t T, image, program string) {
+	t.Helper()
+	n.LoadImage(t, saveImage(t, image, func(r rootFS) { r.addProgram(t, program, "/program") }, "/program"))
+}
+
+func (n *Node) loadImages(archives ...string) error {
+	for _, archive := range archives {
+		file, err := os.Open(archive)
+		if err != nil {
+			return err
+		}
+		cmd := n.Command("ctr", "--namespace=k8s.io", "images", "import", "-")
+		cmd.Stdin = file
+		_, err = output(cmd)
+		if err := errors.Join(err, file.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// SaveBerthImage runs `berth image save`, and returns the image's name and the archive's path.
+func (c *Cluster) SaveBerthImage(t T) (image, archive string) {
+	t.Helper()
+	archive = c.Path("berth-image.tar")
+	return strings.TrimSpace(c.Client.Run(t, "berth", "image", "save", archive)), archive
+}
+
+func (n *Node) needMachine(t T) {
+	t.Helper()
+	if n.machine == nil {
+		t.Fatalf("%s has no kubelet or containerd: start the cluster with StartFull or StartMachines", n.Name)
+	}
+}
+
+func lookPath(t T, program string) string {
+	t.Helper()
+	path, err := exec.LookPath(program)
+	must(t, err, "find a program (does lab.Main name the right tier?)")
+	return path
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}

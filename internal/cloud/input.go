@@ -1,0 +1,53 @@
+package cloud
+
+import (
+	"fmt"
+	"io"
+	"net/netip"
+	"net/url"
+	"os"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// MaxFile bounds a file of credentials. A Secret holds no more.
+const MaxFile = 1 << 20
+
+// ReadText reads a file of credentials as PlainText.
+func ReadText(name string) (string, error) {
+	file, err := os.Open(name)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, MaxFile+1))
+	if len(text) > MaxFile {
+		return "", fmt.Errorf("%s is larger than 1 MiB: name the right file", name)
+	}
+	return PlainText(string(text)), err
+}
+
+// PlainText undoes what Windows's editors do.
+func PlainText(text string) string {
+	if decoded, _, err := transform.String(unicode.BOMOverride(transform.Nop), text); err == nil {
+		text = decoded
+	}
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
+}
+
+// ParseEndpoint reads an API's URL. It is false for one with a password, which errors would show.
+func ParseEndpoint(text string) (*url.URL, bool) {
+	parsed, err := url.Parse(text)
+	return parsed, err == nil && parsed.Host != "" && parsed.User == nil && (parsed.Scheme == "https" || parsed.Scheme == "http")
+}
+
+// ParseRange reads an address or a CIDR. For any other text it is invalid, and contains nothing.
+func ParseRange(text string) netip.Prefix {
+	if addr, err := netip.ParseAddr(text); err == nil {
+		return netip.PrefixFrom(addr, addr.BitLen())
+	}
+	prefix, _ := netip.ParsePrefix(text)
+	return prefix.Masked()
+}

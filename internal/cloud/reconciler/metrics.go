@@ -1,0 +1,27 @@
+package reconciler
+
+import (
+	"net/http"
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+// Requests counts the controller's calls to its cloud.
+var Requests = prometheus.NewCounterVec(prometheus.CounterOpts{
+	Name: "berth_cloud_requests_total",
+	Help: "HTTP requests to the cloud, by status code. The code is none if there was no reply.",
+}, []string{"code"})
+
+func counted(next http.RoundTripper) http.RoundTripper {
+	return promhttp.RoundTripperFunc(func(request *http.Request) (*http.Response, error) {
+		response, err := next.RoundTrip(request)
+		code := "none"
+		if err == nil {
+			code = strconv.Itoa(response.StatusCode)
+		}
+		Requests.WithLabelValues(code).Inc()
+		return response, err
+	})
+}

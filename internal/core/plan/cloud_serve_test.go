@@ -1,0 +1,57 @@
+package plan
+
+import (
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"berth.dev/berth/internal/core/model"
+)
+
+func TestCloudDecisions(t *testing.T) {
+	key := model.Key{Namespace: "shop", Name: "web"}
+	floating, fixed := netip.MustParseAddr("192.0.2.9"), netip.MustParseAddr("198.18.0.9")
+	served := func(edit func(*model.Service)) *Cluster {
+		svc := model.Service{Key: key, LoadBalancer: true, Families: []model.Family{model.IPv4}, Finalizers: []string{model.FinalizerCloud},
+			Ingress: []model.Ingress{{Addr: floating}}, Condition: model.Condition{Ready: true, Reason: model.ReasonServing, Message: "As before."}}
+		edit(&svc)
+		return NewCluster(model.Snapshot{Services: []model.Service{svc}}, Options{Cloud: true})
+	}
+	decide := func(c *Cluster) Decision { return c.Decide(key, time.Time{}) }
+
+	if d := decide(served(func(*model.Service) {})); d.Cloud == nil || d.Condition.Message != "As before." {
+		t.Errorf("a new leader does not let the condition stand: %+v", d)
+	}
+	if d := decide(served(func(s *model.Service) { s.SourceRanges = []string{"198.51.100.0/244"} })); d.Cloud != nil || d.ReleaseCloud || len(d.Ingress) != 1 {
+		t.Errorf("a mistyped source range reaches the cloud, or costs the address: %+v", d)
+	}
+	if d := decide(served(func(s *model.Service) { s.Deleting = true })); d.Cloud != nil || !d.ReleaseCloud {
+		t.Errorf("a Service that is being deleted keeps its load balancer: %+v", d)
+	}
+
+	c := served(func(s *model.Service) { s.Ingress = append(s.Ingress, model.Ingress{Addr: fixed}) })
+	c.SetBalancer(key, &model.Balancer{Ingress: []model.Ingress{{Addr: floating}}, Hold: []netip.Addr{fixed}})
+	d := decide(c)
+	if len(d.Records) != 1 || d.Records[0].Addr != fixed || !d.Records[0].L2 || !slices.Equal(addrsOf(d.Ingress), []netip.Addr{floating, fixed}) {
+		t.Fatalf("an address to hold is not recorded and published: %+v", d)
+	}
+	c.SetRecord(fixed, &d.Records[0])
+	c.SetBalancer(key, nil)
+	if d := decide(c); d.Method != model.MethodCloud || len(d.Records)+len(d.Releases) > 0 {
+		t.Errorf("after a restart, the held address is taken for a Pool's, or let go: %+v", d)
+	}
+}
+
+func TestACloudIsToldOfOtherPodsHostPorts(t *testing.T) {
+	key, port, labels := model.Key{Namespace: "shop", Name: "web"}, model.Port{Protocol: "TCP", Number: 80}, map[string]string{"app": "web"}
+	for namespace, want := range map[string][]model.Port{"shop": nil, "bank": {port}} {
+		svc := model.Service{Key: key, LoadBalancer: true, Families: []model.Family{model.IPv4}, Ports: []model.ServicePort{{Port: port}}, Selector: labels}
+		c := NewCluster(model.Snapshot{Services: []model.Service{svc}}, Options{Cloud: true})
+		pod := model.Pod{Key: model.Key{Namespace: namespace, Name: "pod"}, Labels: labels, HostPorts: []model.Listener{{Port: port}}}
+		c.SetPod(pod.Key, &pod)
+		if got := c.Decide(key, time.Time{}).Cloud.PodPorts; !slices.Equal(got, want) {
+			t.Errorf("with a pod of %s: got %v, want %v", namespace, got, want)
+		}
+	}
+}

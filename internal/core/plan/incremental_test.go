@@ -1,0 +1,339 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/netip"
+	"reflect"
+	"slices"
+	"testing"
+	"time"
+
+	"go4.org/netipx"
+
+	"berth.dev/berth/internal/core/ipam"
+	"berth.dev/berth/internal/core/model"
+)
+
+// churn changes a Cluster at random, one object at a time, and decides again only for the Services that a change wakes.
+type churn struct {
+	*rand.Rand
+	*Cluster
+	t       *testing.T
+	last    map[model.Key]Decision
+	version int
+	// spared counts the Decisions that a node's change did not wake.
+	spared int
+}
+
+var (
+	churnNow   = time.Unix(1e9, 0)
+	churnNodes = []string{"n0", "n1", "n2", "n3", "n4", "n5"}
+	churnPools = map[string]string{"near": "198.18.1.1-198.18.1.4", "far": "198.18.2.1-198.18.2.4"}
+)
+
+func oneOf[T any](c *churn, values ...T) T { return values[c.IntN(len(values))] }
+
+func (c *churn) rarely() bool { return c.IntN(12) == 0 }
+
+func (c *churn) address() netip.Addr {
+	return netip.AddrFrom4([4]byte{198, 18, byte(1 + c.IntN(2)), byte(1 + c.IntN(4))})
+}
+
+func (c *churn) addresses() *netipx.IPSet {
+	ranges := []string{c.address().String(), c.address().String(), oneOf(c, "", churnPools["near"], churnPools["far"])}
+	if c.rarely() {
+		ranges = append(ranges, "198.18.2.0/23")
+	}
+	return ipam.Expand(ranges)
+}
+
+func (c *churn) changeNode(name string) []Topic {
+	n := &model.Node{Name: name, Ready: true, Lost: c.rarely(), Labels: map[string]string{"rack": oneOf(c, "a", "b")}}
+	n.Internal = []netip.Addr{netip.AddrFrom4([4]byte{198, 18, 0, name[1]})}
+	switch c.IntN(10) {
+	case 0:
+		n = nil
+	case 1:
+		n.External = []netip.Addr{c.address()}
+	case 2, 3:
+		n.Labels[model.LabelExcludeFromLoadBalancers] = ""
+	}
+	return c.SetNode(name, n)
+}
+
+func (c *churn) changeReport(name string) []Topic {
+	subnet := netip.MustParsePrefix(oneOf(c, "198.18.0.0/16", "198.18.0.0/16", "198.18.1.0/24", "198.18.2.0/30"))
+	r := model.Report{
+		Node: name, Forwarding: !c.rarely(),
+		Links:    []model.Link{{Name: oneOf(c, "eth0", "eth1"), MAC: name + oneOf(c, "", "", "x"), Up: !c.rarely(), Subnets: []netip.Prefix{subnet}}},
+		Sessions: []model.Session{{Node: name, Router: "tor", State: oneOf(c, model.SessionEstablished, model.SessionLost), Families: []model.Family{model.IPv4}}},
+	}
+	switch c.IntN(16) {
+	case 0:
+		return c.SetReport(name, nil)
+	case 1:
+		r.Problems = []model.Problem{{Reason: "Broken", Link: oneOf(c, "", "eth0")}}
+	case 2:
+		r.APIAddresses = []netip.Addr{c.address()}
+	case 3:
+		r.ProxyMode = oneOf(c, model.ProxyIPVS, model.ProxyCilium)
+	}
+	if old := c.reports[name]; old != nil && c.IntN(2) == 0 {
+		r = lasting(*old)
+	}
+	r.Held, r.Advertised = oneOf(c, nil, c.addresses()), oneOf(c, nil, c.addresses())
+	if c.rarely() {
+		r.Unanswered = c.addresses()
+	}
+	if c.IntN(6) == 0 {
+		r.Foreign = map[netip.Addr]string{c.address(): oneOf(c, churnNodes...)}
+	}
+	r.DeliveryFaults, r.ForwardedPorts = c.faults(), c.forwardedPorts(name)
+	return c.SetReport(name, &r)
+}
+
+func (c *churn) key() model.Key {
+	return model.Key{Namespace: "default", Name: fmt.Sprint("s", c.IntN(5))}
+}
+
+func (c *churn) faults() (faults []model.DeliveryFault) {
+	for c.IntN(5) == 0 {
+		faults = append(faults, model.DeliveryFault{
+			Reason: oneOf(c, model.FaultFirewall, model.FaultNoReply), Family: model.IPv4, Confirmed: c.IntN(2) == 0,
+			Addresses: c.addresses(), Services: map[model.Key]bool{c.key(): true, c.key(): true},
+		})
+	}
+	return faults
+}
+
+func (c *churn) forwardedPorts(name string) map[model.ForwardedPort]bool {
+	forwarded := map[model.ForwardedPort]bool{}
+	for _, port := range tcp('0', '1', '2', '3', '4') {
+		for _, addr := range []netip.Addr{netip.AddrFrom4([4]byte{198, 18, 0, name[1]}), c.address()} {
+			if c.IntN(4) > 0 {
+				forwarded[model.ForwardedPort{Addr: addr, Port: port.Port}] = true
+			}
+		}
+	}
+	return forwarded
+}
+
+// changeCluster changes what Kubernetes and Cilium have of their own.
+func (c *churn) changeCluster() []Topic {
+	key := model.Key{Namespace: "kube-system", Name: "cilium"}
+	switch c.IntN(4) {
+	case 0:
+		cidr := &model.ServiceCIDR{Name: "extra", Prefixes: []netip.Prefix{netip.PrefixFrom(c.address(), 31).Masked()}}
+		return c.SetServiceCIDR(cidr.Name, oneOf(c, nil, cidr))
+	case 1:
+		return c.SetPod(key, oneOf(c, nil, &model.Pod{Key: key, Cilium: &model.CiliumAgent{Version: "v1.19.1"}}))
+	case 2:
+		config := &model.CiliumConfig{Namespace: key.Namespace, ReplacesKubeProxy: true}
+		return c.SetCiliumConfig(key.Namespace, oneOf(c, nil, config))
+	default:
+		key.Name = "app"
+		return c.SetPod(key, oneOf(c, nil, &model.Pod{Key: key, Addresses: []netip.Addr{c.address()}}))
+	}
+}
+
+func (c *churn) changePool(name string) []Topic {
+	p := &model.Pool{Name: name, Addresses: []string{churnPools[name]}, Placement: model.Placement{L2: c.IntN(2) == 0, BGP: c.IntN(2) == 0}}
+	rack := model.Selectors{{Labels: map[string]string{"rack": oneOf(c, "a", "b", "c")}}}
+	switch c.IntN(10) {
+	case 0:
+		p.NodeSelectors = rack
+	case 1:
+		p.Interfaces = []string{"eth1"}
+	case 2:
+		p.BGPAdvertisements = []model.Advertisement{{NodeSelectors: rack}}
+	case 3:
+		p.Addresses = append(p.Addresses, "198.18.1.4")
+	}
+	return c.SetPool(name, p)
+}
+
+func (c *churn) changeService(key model.Key) []Topic {
+	if c.rarely() {
+		return c.SetService(key, nil)
+	}
+	svc := model.Service{Key: key, LoadBalancer: true, Families: []model.Family{model.IPv4}, Ports: tcp(int32(key.Name[1]))}
+	if old := c.Service(key); old != nil {
+		svc = *old
+	} else if c.rarely() {
+		svc.ExternalIPs = []netip.Addr{c.address()}
+	}
+	svc.Local = c.IntN(3) == 0
+	svc.Annotations = oneOf(c, nil, nil, map[string]string{model.AnnotationPool: "far"}, map[string]string{model.AnnotationAddresses: c.address().String()})
+	switch c.IntN(8) {
+	case 0:
+		svc.Annotations = map[string]string{model.AnnotationMethod: "node"}
+	case 1:
+		svc.Annotations = map[string]string{sourceRangesAnnotation: "192.0.2.0/24"}
+	}
+	return c.SetService(key, &svc)
+}
+
+func (c *churn) change() []Topic {
+	name, key := oneOf(c, churnNodes...), c.key()
+	switch c.IntN(17) {
+	case 16:
+		return c.changeCluster()
+	case 0, 1:
+		return c.changeService(key)
+	case 2:
+		return c.changePool(oneOf(c, "near", "far"))
+	case 3:
+		return c.SetRouter("tor", oneOf(c, nil, &model.Router{Name: "tor"}, &model.Router{Name: "tor"}))
+	case 4, 5:
+		return c.SetEndpoints(key, &model.Endpoints{Slice: key, Service: key.Name, Family: model.IPv4, Ready: []string{name}, Terminating: []string{oneOf(c, churnNodes...)}})
+	case 6:
+		pod := &model.Pod{Key: model.Key{Name: name}, Node: name, AgentDown: churnNow.Add(-oneOf(c, time.Second, time.Hour))}
+		return c.SetPod(pod.Key, oneOf(c, nil, pod))
+	case 7, 8, 9, 10:
+		return c.changeNode(name)
+	default:
+		return c.changeReport(name)
+	}
+}
+
+// wake decides again for the Services that the Topics concern.
+func (c *churn) wake(topics []Topic) {
+	var woken []model.Key
+	for _, topic := range topics {
+		if key, ok := topic.Service(); ok {
+			woken = append(woken, key)
+		}
+	}
+	for key, d := range c.last {
+		if slices.ContainsFunc(d.Topics, func(topic Topic) bool { return slices.Contains(topics, topic) }) {
+			woken = append(woken, key)
+		} else if d.Method != "" && slices.Contains(topics, topicNodes) {
+			c.spared++
+		}
+	}
+	for _, key := range woken {
+		c.last[key] = c.Decide(key, churnNow)
+	}
+}
+
+// write carries out a Service's Decision.
+func (c *churn) write(key model.Key) (topics []Topic) {
+	d := c.Decide(key, churnNow)
+	for _, record := range slices.Concat(d.Records, d.Releases) {
+		c.version++
+		if record.Version = fmt.Sprint(c.version); len(record.Uses) == 0 {
+			topics = append(topics, c.SetRecord(record.Addr, nil)...)
+		} else {
+			topics = append(topics, c.SetRecord(record.Addr, &record)...)
+		}
+	}
+	if d.NodeService != nil || d.ReleaseNodeService != nil {
+		topics = append(topics, c.SetNodeService(key, d.NodeService)...)
+	}
+	if old := c.Service(key); old != nil && !slices.Equal(old.Ingress, d.Ingress) {
+		svc := *old
+		svc.Ingress, svc.IngressWriter = d.Ingress, model.FieldManager
+		topics = append(topics, c.SetService(key, &svc)...)
+	}
+	return topics
+}
+
+func copies[K comparable, V any](objects map[K]*V) (values []V) {
+	for _, value := range objects {
+		values = append(values, *value)
+	}
+	return values
+}
+
+func (c *churn) snapshot() model.Snapshot {
+	s := model.Snapshot{
+		Endpoints: copies(c.endpoints), Nodes: copies(c.nodes), Pods: copies(c.pods), Pools: copies(c.pools),
+		Routers: copies(c.routers), Records: copies(c.records), Reports: copies(c.reports),
+		NodeServices: copies(c.nodeServices), CiliumConfigs: copies(c.ciliumConfigs),
+		ServiceCIDRs: copies(c.serviceCIDRs),
+	}
+	for _, svc := range c.services {
+		s.Services = append(s.Services, *svc.Service)
+	}
+	return s
+}
+
+// fromScratch has no cached value, and searches every report instead of the index.
+func (c *churn) fromScratch() *Cluster {
+	fresh := NewCluster(c.snapshot(), c.options)
+	fresh.squatters = maps.Clone(c.squatters)
+	fresh.lastCiliumPod = c.lastCiliumPod
+	clear(fresh.mentionedBy)
+	for name := range fresh.reports {
+		mark(fresh.wordy, name, true)
+	}
+	return fresh
+}
+
+func (c *churn) check() {
+	fresh := c.fromScratch()
+	for _, key := range c.Served() {
+		fresh.networkCache = nil
+		want, kept, now := fresh.Decide(key, churnNow), c.last[key], c.Decide(key, churnNow)
+		if !reflect.DeepEqual(now, want) {
+			c.t.Fatalf("%s gets\n%+v\nand from scratch\n%+v", key, now, want)
+		}
+		// A Decision with something to write is made again once that is written.
+		if kept.Topics, want.Topics = nil, nil; len(kept.Records) == 0 && !reflect.DeepEqual(kept, want) {
+			c.t.Fatalf("%s was not woken, and keeps\n%+v\nin place of\n%+v", key, kept, want)
+		}
+	}
+	fresh.networkCache = nil
+	if got, want := c.Pools(), fresh.Pools(); !reflect.DeepEqual(got, want) {
+		c.t.Fatalf("the Pools are\n%+v\nand from scratch\n%+v", got, want)
+	}
+}
+
+func TestChangesOneByOneEqualAReadingFromScratch(t *testing.T) {
+	spared := 0
+	for seed := range uint64(16) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			options := Options{DefaultMethod: model.MethodPool, StrictExclusion: seed%4 == 0}
+			c := &churn{Rand: rand.New(rand.NewPCG(seed, 0)), Cluster: NewCluster(model.Snapshot{}, options), t: t, last: map[model.Key]Decision{}}
+			for range 300 {
+				c.wake(c.change())
+				c.check()
+				for _, key := range sortedKeys(c.last) {
+					c.wake(c.write(key))
+				}
+			}
+			spared += c.spared
+		})
+	}
+	if spared < 400 {
+		t.Errorf("only %d Decisions slept through a node's change, which is too few to prove that they may", spared)
+	}
+}
+
+func TestAServedAddressFollowsANodeThatDoesNotHoldIt(t *testing.T) {
+	exclude := map[string]string{model.LabelExcludeFromLoadBalancers: ""}
+	cases := map[model.Reason]func(*scene) (*Cluster, Decision, []Topic){
+		model.ReasonExcludedNodesUsed: func(s *scene) (*Cluster, Decision, []Topic) {
+			s.Nodes[0].Labels = exclude
+			c, other := s.cluster(), s.Nodes[1]
+			other.Labels = exclude
+			return c, c.Decide(web, churnNow), c.SetNode(other.Name, &other)
+		},
+		model.ReasonAddressConflict: func(s *scene) (*Cluster, Decision, []Topic) {
+			s.Reports[0].Foreign = map[netip.Addr]string{ip("198.18.1.1"): s.Reports[0].Links[0].MAC}
+			c, twin := s.cluster(), model.Report{Node: "n2", Links: s.Reports[0].Links}
+			return c, c.Decide(web, churnNow), c.SetReport(twin.Node, &twin)
+		},
+	}
+	for want, change := range cases {
+		s := newScene()
+		s.served()
+		c, before, touched := change(s)
+		woken := slices.ContainsFunc(before.Topics, func(topic Topic) bool { return slices.Contains(touched, topic) })
+		if got := c.Decide(web, churnNow).Condition.Reason; before.Condition.Reason != model.ReasonServing || got != want || !woken {
+			t.Errorf("web went from %s to %s, want %s; woken: %t", before.Condition.Reason, got, want, woken)
+		}
+	}
+}

@@ -1,2 +1,0 @@
-// Package host reads and changes the node's own network: links, addresses, listeners and nftables.
-package host

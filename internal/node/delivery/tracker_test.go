@@ -1,0 +1,350 @@
+package delivery
+
+import (
+	"math/rand/v2"
+	"net/netip"
+	"testing"
+	"time"
+
+	"berth.dev/berth/internal/core/model"
+)
+
+var pod = netip.MustParseAddrPort("198.19.1.2:8080")
+
+// The ways that a probe can go.
+var (
+	answered   = Trace{AfterNAT: pod, Forwarded: true, Sent: pod, Replier: pod}
+	unanswered = Trace{AfterNAT: pod, Forwarded: true, Sent: pod}
+	dropped    = Trace{AfterNAT: pod, Forwarded: true}
+)
+
+// simNode drives a Tracker on a simulated clock.
+type simNode struct {
+	*Tracker
+	state   Node
+	fate    func(Probe) Trace
+	clients []netip.AddrPort
+	traces  map[uint16]Trace
+	sent    int
+	// clock is the time of the last step.
+	clock time.Duration
+}
+
+func someTargets(count int) (targets []Target) {
+	addr := netip.MustParseAddr("198.18.1.0")
+	for range count {
+		targets = append(targets, Target{Key: Key{Addr: addr}, Ports: []Port{{tcp, 80, netip.AddrPortFrom(addr, 80)}}, Endpoints: 1})
+		addr = addr.Next()
+	}
+	return targets
+}
+
+// newNode has run for some seconds with no fault. The seed also sets the phase of its rounds.
+func newNode(seed uint64, targets []Target) *simNode {
+	n := &simNode{Tracker: NewTracker(seed), fate: always(answered), traces: map[uint16]Trace{}}
+	n.clock = -20*time.Second + time.Duration(seed%8)*Tick
+	n.SetTargets(targets)
+	n.runUntil(0)
+	return n
+}
+
+func always(trace Trace) func(Probe) Trace { return func(Probe) Trace { return trace } }
+
+func untranslated(probe Probe) Trace { return Trace{AfterNAT: probe.To} }
+
+func only(target Target, fate func(Probe) Trace) func(Probe) Trace {
+	return func(probe Probe) Trace {
+		if probe.To.Addr() == target.Addr {
+			return fate(probe)
+		}
+		return answered
+	}
+}
+
+// runUntil steps at every Tick, as an agent does that is woken by changes.
+func (n *simNode) runUntil(end time.Duration) {
+	for n.clock+Tick <= end {
+		n.clock += Tick
+		send, _ := n.Step(Tick, n.state, Observations{Traces: n.traces, Answered: n.clients}, Observations{})
+		for _, probe := range send {
+			n.traces[probe.From.Port()] = n.fate(probe)
+		}
+		n.sent += len(send)
+	}
+}
+
+func (n *simNode) fault(target Target) Fault { return n.Verdict().For(target.Key, target.Local) }
+
+func TestEachTraceHasItsCause(t *testing.T) {
+	probe := Probe{Protocol: tcp, To: netip.MustParseAddrPort("198.18.1.0:80")}
+	for name, c := range map[string]struct {
+		trace Trace
+		node  Node
+		udp   bool
+		want  string
+	}{
+		"answered":                    {trace: answered},
+		"by IPVS":                     {trace: Trace{AfterNAT: probe.To, Sent: pod, Replier: pod}},
+		"on the host's network":       {trace: Trace{AfterNAT: pod, Local: pod}, node: Node{ForwardingOff4: true}},
+		"UDP has no answer":           {trace: unanswered, udp: true},
+		"eBPF hides the answer":       {trace: unanswered, node: Node{HidesReplies: true}},
+		"no answer":                   {trace: unanswered, want: model.FaultNoReply},
+		"dropped":                     {trace: dropped, want: model.FaultFirewall},
+		"dropped on arrival":          {want: model.FaultFirewall},
+		"no route":                    {trace: Trace{AfterNAT: pod}, want: model.FaultNoRouteToPod},
+		"no rule":                     {trace: Trace{AfterNAT: probe.To, Local: probe.To}, want: model.FaultNoProxyRule},
+		"only the uplink's setting":   {trace: answered, node: Node{ForwardingOff4: true}, want: model.FaultForwardingOff},
+		"the other family's setting ": {trace: answered, node: Node{ForwardingOff6: true}},
+	} {
+		probe := probe
+		if c.udp {
+			probe.Protocol = 17
+		}
+		if got := judge(probe, c.trace, c.node); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestABrokenNodeIsConfirmedSoonAtAnySizeAndIdleLoadIsLevel(t *testing.T) {
+	for _, size := range []int{1, 8, 50, 3000} {
+		for seed := range uint64(8) {
+			targets := someTargets(size)
+			n := newNode(seed, targets)
+			n.sent = 0
+			n.runUntil(20 * time.Second)
+			most := 10 * roundSize
+			if size > manyTargets {
+				most /= 2
+			}
+			if n.sent > most || !n.Verdict().Equal(Verdict{}) {
+				t.Fatalf("%d Targets: %d probes in 20 s, and %+v", size, n.sent, n.Verdict())
+			}
+			n.fate = always(dropped)
+			n.runUntil(27 * time.Second)
+			verdict := n.Verdict()
+			for _, target := range targets {
+				if got := verdict.For(target.Key, false); got != (Fault{model.FaultFirewall, true}) {
+					t.Fatalf("%d Targets: after 7 s, %s has %+v", size, target.Addr, got)
+				}
+			}
+			if got := verdict.For(Key{Addr: pod.Addr()}, false); got != (Fault{Reason: model.FaultFirewall}) {
+				t.Fatalf("a new address has %+v", got)
+			}
+			n.fate = always(answered)
+			n.runUntil(60 * time.Second)
+			if got := n.Verdict(); !got.Equal(Verdict{}) {
+				t.Fatalf("%d Targets: %d faults remain", size, len(got.Targets))
+			}
+		}
+	}
+}
+
+// An address moves if its holder's fault is confirmed while another node has none.
+func TestASharedFaultIsNeverConfirmedOnOneNodeWhileAnotherShowsNone(t *testing.T) {
+	for _, size := range []int{1, 5, 8, 9, 40, 200} {
+		for seed := range uint64(12) {
+			targets := someTargets(size)
+			nodes := []*simNode{newNode(seed, targets), newNode(seed*7+3, targets), newNode(seed*5+101, targets)}
+			bad := only(targets[0], always(unanswered))
+			switch seed % 3 {
+			case 0:
+				bad = always(dropped)
+			case 1:
+				bad = func(probe Probe) Trace { return []Trace{unanswered, answered}[probe.To.Addr().As4()[3]%2] }
+			}
+			seen := false
+			for now := Tick; now < 150*time.Second; now += Tick {
+				confirmed, clean := 0, 0
+				for _, n := range nodes {
+					n.fate = bad
+					if now > 120*time.Second {
+						n.fate = always(answered)
+					}
+					n.runUntil(now)
+					if fault := n.fault(targets[0]); fault.Confirmed {
+						confirmed++
+					} else if fault.Reason == "" {
+						clean++
+					}
+				}
+				if confirmed > 0 && clean > 0 {
+					t.Fatalf("%d Targets, seed %d: the address would move at %v", size, seed, now)
+				}
+				seen = seen || confirmed == len(nodes)
+			}
+			if !seen {
+				t.Fatalf("%d Targets, seed %d: the fault was never confirmed", size, seed)
+			}
+		}
+	}
+}
+
+func TestADeadNodesPodsAreNoFaultOfThisOne(t *testing.T) {
+	targets, random := someTargets(3), rand.New(rand.NewPCG(1, 0))
+	n := newNode(1, targets)
+	n.fate = func(Probe) Trace { return []Trace{answered, answered, unanswered}[random.IntN(3)] }
+	for now := Tick; now < 10*time.Minute; now += Tick {
+		n.runUntil(now)
+		if n.fault(targets[0]).Confirmed {
+			t.Fatalf("confirmed at %v", now)
+		}
+	}
+}
+
+func TestAChangedTargetIsProbedOutOfTurn(t *testing.T) {
+	targets := someTargets(1000)
+	n := newNode(1, targets)
+	n.fate, targets[500].Endpoints = only(targets[500], always(unanswered)), 2
+	n.SetTargets(targets)
+	n.runUntil(7 * time.Second)
+	if got := n.Verdict(); len(got.Targets) != 1 || !got.Targets[targets[500].Key].Confirmed || len(got.Classes) > 0 {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestKubeProxyHasTimeForItsFirstRule(t *testing.T) {
+	targets := someTargets(200)
+	n := newNode(1, targets[:199])
+	n.fate = only(targets[199], untranslated)
+	n.SetTargets(targets)
+	n.runUntil(10 * time.Second)
+	if got := n.fault(targets[199]); got.Reason != "" {
+		t.Errorf("after 10 s: %+v", got)
+	}
+	n.runUntil(25 * time.Second)
+	if got := n.fault(targets[199]); got != (Fault{model.FaultNoProxyRule, true}) {
+		t.Errorf("after 25 s: %+v", got)
+	}
+}
+
+func TestRulesThatOutliveKubeProxyAreAFaultOnlyOnceStale(t *testing.T) {
+	targets := someTargets(2)
+	n := newNode(1, targets)
+	n.state.ProxyDown = true
+	n.runUntil(time.Minute)
+	if got := n.Verdict(); len(got.Targets) > 0 || !got.Cautious {
+		t.Fatalf("with rules that work: %+v", got)
+	}
+	targets[0].Endpoints++
+	n.SetTargets(targets)
+	n.runUntil(67 * time.Second)
+	if got := n.Verdict(); len(got.Targets) != 1 || got.Targets[targets[0].Key] != (Fault{model.FaultStaleProxyRules, true}) {
+		t.Fatalf("with stale rules: %+v", got)
+	}
+	n.state.ProxyDown = false
+	n.runUntil(80 * time.Second)
+	if got := n.Verdict(); !got.Equal(Verdict{}) {
+		t.Fatalf("with kube-proxy back: %+v", got)
+	}
+}
+
+func TestClientsThatGetThroughOutweighProbesThatDoNot(t *testing.T) {
+	targets := someTargets(1)
+	n := newNode(1, targets)
+	n.fate = always(dropped)
+	n.runUntil(10 * time.Second)
+	n.clients = []netip.AddrPort{targets[0].Ports[0].To}
+	n.runUntil(14 * time.Second)
+	n.clients = nil
+	n.runUntil(time.Minute)
+	if got := n.fault(targets[0]); got != (Fault{Reason: model.FaultProbesFiltered}) {
+		t.Fatalf("got %+v", got)
+	}
+	n.fate = untranslated
+	n.runUntil(70 * time.Second)
+	if got := n.fault(targets[0]); got != (Fault{model.FaultNoProxyRule, true}) {
+		t.Fatalf("with no rule: %+v", got)
+	}
+}
+
+func TestTheAPICountsOnlyIfItStaysAway(t *testing.T) {
+	n := newNode(1, nil)
+	for _, step := range []struct {
+		unreachable bool
+		until       time.Duration
+		want        Fault
+	}{
+		{true, time.Second, Fault{Reason: model.FaultAPIUnreachable}},
+		{false, 2 * time.Second, Fault{}},
+		{true, 6 * time.Second, Fault{model.FaultAPIUnreachable, true}},
+		{false, 14 * time.Second, Fault{Reason: model.FaultAPIUnreachable}},
+		{false, 17 * time.Second, Fault{}},
+	} {
+		n.state.APIUnreachable = step.unreachable
+		n.runUntil(step.until)
+		if got := n.Verdict().API; got != step.want {
+			t.Errorf("at %v: got %+v, want %+v", step.until, got, step.want)
+		}
+	}
+}
+
+func TestTheNodesOwnPodDoesNotHideABrokenPodNetwork(t *testing.T) {
+	other := netip.MustParseAddrPort("198.19.2.2:8080")
+	for name, c := range map[string]struct {
+		others []Trace
+		want   bool
+	}{
+		"no other node's pod answers": {[]Trace{{AfterNAT: other, Forwarded: true, Sent: other}}, true},
+		"one of two other nodes is dead": {[]Trace{
+			{AfterNAT: other, Forwarded: true, Sent: other}, {AfterNAT: other, Forwarded: true, Sent: other, Replier: other},
+		}, false},
+	} {
+		for seed := range uint64(40) {
+			targets, random := someTargets(1), rand.New(rand.NewPCG(seed, 0))
+			targets[0].OwnPods = []netip.Addr{pod.Addr()}
+			n := newNode(seed, targets)
+			n.clients = []netip.AddrPort{targets[0].Ports[0].To}
+			n.fate = func(Probe) Trace {
+				if random.IntN(3) == 0 {
+					return answered
+				}
+				return c.others[random.IntN(len(c.others))]
+			}
+			for now := 9 * time.Second; now < time.Minute; now += Tick {
+				n.runUntil(now)
+				if got := n.fault(targets[0]); got.Confirmed != c.want {
+					t.Fatalf("%s, seed %d: at %v the fault is %+v", name, seed, now, got)
+				}
+			}
+		}
+	}
+}
+
+func TestOneOpenPortAmongManyIsEnough(t *testing.T) {
+	targets := someTargets(1)
+	for number := range uint16(30) {
+		targets[0].Ports = append(targets[0].Ports, Port{tcp, 100 + number, netip.AddrPortFrom(targets[0].Addr, 100+number)})
+	}
+	n := newNode(1, targets)
+	n.fate = func(probe Probe) Trace {
+		if probe.To.Port() == 80 {
+			return answered
+		}
+		return dropped
+	}
+	for now := Tick; now < time.Minute; now += Tick {
+		n.runUntil(now)
+		if got := n.fault(targets[0]); got.Reason != "" {
+			t.Fatalf("at %v: %+v", now, got)
+		}
+	}
+	if got := n.DrainProvenPorts()[targets[0].Addr]; got != 80 {
+		t.Errorf("the proven port is %d", got)
+	}
+}
+
+func TestAnAgentThatStartsIsCautiousUntilItHasProbedEverything(t *testing.T) {
+	targets := someTargets(500)
+	n := &simNode{Tracker: NewTracker(1), fate: only(targets[250], always(unanswered)), traces: map[uint16]Trace{}}
+	n.SetTargets(targets)
+	for now := Tick; now < 30*time.Second; now += Tick {
+		n.runUntil(now)
+		if !n.Verdict().Cautious && n.fault(targets[250]).Reason == "" {
+			t.Fatalf("at %v it would take the address from a node that knows better", now)
+		}
+	}
+	if n.Verdict().Cautious {
+		t.Error("it stays cautious")
+	}
+}

@@ -1,0 +1,62 @@
+package packet
+
+import (
+	"bytes"
+	"net/netip"
+
+	"berth.dev/berth/internal/node/failover/election"
+)
+
+const (
+	arpRequest = 1
+	arpReply   = 2
+	arpLength  = 28
+)
+
+// arpHeader says Ethernet, IPv4, and the lengths of their addresses (RFC 826).
+var arpHeader = []byte{0, 1, 0x08, 0, 6, 4}
+
+// appendARP writes an Ask as a probe and an Answer as an announcement (RFC 5227).
+func (s Station) appendARP(b []byte, frame election.Frame) []byte {
+	operation, sender, target := uint16(arpRequest), netip.IPv4Unspecified(), election.MAC{}
+	if frame.Kind == election.Answer {
+		sender = frame.Addr
+		if frame.AsReply {
+			operation, target = arpReply, s.MAC
+		}
+	} else if source := s.source(frame.Addr); (frame.Addr == s.Gateway || s.PortSecurity) && source.IsValid() {
+		sender = source // a router may take a probe for its address as a threat, and port security drops probes
+	}
+	b = append(s.appendEthernet(b, frame.Peer, etherTypeARP), arpHeader...)
+	b = be.AppendUint16(b, operation)
+	b = appendAddr(append(b, s.MAC[:]...), sender)
+	b = appendAddr(append(b, target[:]...), frame.Addr)
+	if frame.Bid == (election.Bid{}) {
+		return b
+	}
+	return appendBid(b, frame)
+}
+
+func readARP(packet []byte, frame *election.Frame) bool {
+	if len(packet) < arpLength || !bytes.HasPrefix(packet, arpHeader) {
+		return false
+	}
+	operation := be.Uint16(packet[6:])
+	sender, target := netip.AddrFrom4([4]byte(packet[14:18])), netip.AddrFrom4([4]byte(packet[24:28]))
+	frame.Peer = election.MAC(packet[8:14])
+	switch {
+	case operation == arpRequest && sender.IsUnspecified():
+		frame.Kind, frame.Addr = election.Ask, target
+	case operation == arpRequest && sender != target && readBid(packet[arpLength:], frame):
+		frame.Kind, frame.Addr = election.Ask, target
+	case operation == arpRequest || operation == arpReply:
+		// Whatever it asks, the sender speaks as the owner of its address.
+		frame.Kind, frame.Addr = election.Answer, sender
+	default:
+		return false
+	}
+	if frame.Addr == target {
+		readBid(packet[arpLength:], frame)
+	}
+	return true
+}

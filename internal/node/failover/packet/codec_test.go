@@ -1,0 +1,150 @@
+package packet
+
+import (
+	"encoding/hex"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"berth.dev/berth/internal/node/failover/election"
+)
+
+var (
+	station = Station{
+		MAC: election.MAC{2, 0, 0, 0, 0, 1}, Gateway: netip.MustParseAddr("192.0.2.1"),
+		Addresses: []netip.Prefix{netip.MustParsePrefix("192.0.2.11/24"), netip.MustParsePrefix("fe80::11/64")},
+	}
+	sender     = election.Sender{Group: 0x0a0b0c0d, ID: 0x1122334455667788}
+	v4, v6     = netip.MustParseAddr("192.0.2.200"), netip.MustParseAddr("2001:db8::200")
+	holdingBid = election.Bid{Fitness: election.Ready, Holding: true, CutOff: true, Tenure: 25600 * time.Millisecond}
+	addresses  = cmpopts.EquateComparable(netip.Addr{})
+)
+
+// version1 is the wire format as released. Adjacent releases work side by side only while these hold.
+var version1 = map[string]struct {
+	frame  election.Frame
+	packet string
+}{
+	"ARP probe with a bid": {
+		election.Frame{Kind: election.Ask, Addr: v4, From: sender, Bid: election.Bid{Fitness: election.Draining}},
+		"ffffffffffff 020000000001 0806 0001 0800 06 04 0001 020000000001 00000000 000000000000 c00002c8 be 01 0a0b0c0d 1122334455667788 05 000000",
+	},
+	"ARP announcement": {
+		election.Frame{Kind: election.Answer, Addr: v4, From: sender, Bid: holdingBid},
+		"ffffffffffff 020000000001 0806 0001 0800 06 04 0001 020000000001 c00002c8 000000000000 c00002c8 be 01 0a0b0c0d 1122334455667788 c7 000100",
+	},
+	"hello": {
+		election.Frame{Kind: election.Hello, From: sender, Holdings: election.Holdings{
+			Fitness: election.Ready, Interval: 480 * time.Millisecond, Fresh: true, Last: true, After: station.Gateway,
+			Runs: []election.Run{{First: v4, Count: 3, Fitness: election.Idle}, {First: v6, Count: 1, Fitness: election.Ready}},
+		}},
+		"ffffffffffff 020000000001 88b5 62727468 01 01 0a0b0c0d 1122334455667788 09 07 01e0 04c0000201 02" +
+			"04c00002c8 03 03 1020010db8000000000000000000000200 01 07",
+	},
+	"loss": {
+		election.Frame{Kind: election.Lost, From: sender, Loss: election.Loss{Holder: election.MAC{2, 0, 0, 0, 0, 2}, Silence: 60 * time.Millisecond}},
+		"ffffffffffff 020000000001 88b5 62727468 01 02 0a0b0c0d 1122334455667788 020000000002 003c" + strings.Repeat("00", 20),
+	},
+	"plea": {
+		election.Frame{Kind: election.Plea, Addr: v4, From: sender, Bid: holdingBid},
+		"ffffffffffff 020000000001 88b5 62727468 01 03 be 01 0a0b0c0d 1122334455667788 c7 000100 04c00002c8" + strings.Repeat("00", 17),
+	},
+}
+
+func unhex(t testing.TB, text string) []byte {
+	packet, err := hex.DecodeString(strings.ReplaceAll(text, " ", ""))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return packet
+}
+
+func TestVersion1IsWrittenAndReadUnchanged(t *testing.T) {
+	for name, c := range version1 {
+		t.Run(name, func(t *testing.T) {
+			packet := unhex(t, c.packet)
+			if diff := cmp.Diff(packet, station.Encode(nil, c.frame)); diff != "" {
+				t.Errorf("written (-want +got):\n%s", diff)
+			}
+			c.frame.Peer = station.MAC
+			read, _ := Decode(append(packet, "a field of a later release"...))
+			if diff := cmp.Diff(c.frame, read, addresses); diff != "" {
+				t.Errorf("read (-want +got):\n%s", diff)
+			}
+		})
+	}
+}
+
+func TestNeighbourDiscoveryCarriesABidAndARightChecksum(t *testing.T) {
+	for _, kind := range []election.Kind{election.Ask, election.Answer} {
+		frame := election.Frame{Kind: kind, Addr: v6, From: sender, Bid: holdingBid}
+		packet := station.Encode(nil, frame)
+		body := len(packet) - ethernetHeader - ipv6Header
+		if sum := checksum(uint32(body+protocolICMPv6), packet[ethernetHeader+8:]); sum != 0 {
+			t.Errorf("kind %d: the checksum is off by %#x", kind, sum)
+		}
+		frame.Peer = station.MAC
+		if read, _ := Decode(packet); !cmp.Equal(frame, read, addresses) {
+			t.Errorf("sent %+v, read %+v", frame, read)
+		}
+		packet[ethernetHeader+7]--
+		if _, ok := Decode(packet); ok {
+			t.Error("a packet that came through a router was read")
+		}
+	}
+}
+
+func TestTheLargestHelloFitsTheLeastMTU(t *testing.T) {
+	part := election.Holdings{After: v6}
+	for range election.MaxRuns {
+		part.Runs = append(part.Runs, election.Run{First: v6, Count: 1})
+	}
+	if size := len(station.Encode(nil, election.Frame{Kind: election.Hello, Holdings: part})) - ethernetHeader; size > 1280 {
+		t.Errorf("it has %d bytes", size)
+	}
+}
+
+func TestWhatIsNotUnderstoodIsIgnored(t *testing.T) {
+	hello := version1["hello"].packet
+	for name, packet := range map[string]string{
+		"a later version":    strings.Replace(hello, "62727468 01", "62727468 02", 1),
+		"a later type":       strings.Replace(hello, "62727468 01 01", "62727468 01 7f", 1),
+		"another's protocol": strings.Replace(hello, "62727468", "00000000", 1),
+		"cut short":          hello[:len(hello)-3],
+		"a multicast sender": strings.Replace(hello, "020000000001", "030000000001", 1),
+	} {
+		if frame, ok := Decode(unhex(t, packet)); ok {
+			t.Errorf("%s was read as %+v", name, frame)
+		}
+	}
+}
+
+// FuzzDecode feeds whatever is read to an election, which must keep its address and not fail.
+func FuzzDecode(f *testing.F) {
+	for _, c := range version1 {
+		f.Add(unhex(f, c.packet))
+	}
+	f.Add(station.Encode(nil, election.Frame{Kind: election.Ask, Addr: v6, From: sender, Bid: holdingBid}))
+	f.Fuzz(func(t *testing.T, packet []byte) {
+		frame, ok := Decode(packet)
+		if !ok {
+			return
+		}
+		machine := election.New(0, election.Config{
+			Self: election.Sender{Group: sender.Group, ID: 1}, Up: true, Fitness: election.Ready,
+			Wants: []election.Want{{Addr: v4, Fitness: election.Ready}, {Addr: v6, Fitness: election.Ready}},
+		}, []netip.Addr{v4})
+		machine.Receive(0, frame)
+		machine.Tick(time.Second)
+		if next := machine.NextTick(); next <= time.Second {
+			t.Errorf("the election would spin after %+v", frame)
+		}
+		if !machine.Holds(v4) && !frame.Bid.Holding {
+			t.Errorf("the address was given up for %+v", frame)
+		}
+	})
+}

@@ -1,0 +1,44 @@
+package packet
+
+import (
+	"net/netip"
+	"testing"
+
+	"berth.dev/berth/internal/node/failover/election"
+)
+
+var (
+	asking    = Station{MAC: election.MAC{2, 1}, Addresses: []netip.Prefix{netip.MustParsePrefix("192.0.2.1/24"), netip.MustParsePrefix("2001:db8::1/64")}}
+	answering = Station{MAC: election.MAC{2, 2}}
+	answered  = []netip.Addr{netip.MustParseAddr("192.0.2.9"), netip.MustParseAddr("2001:db8::9")}
+)
+
+func TestOnlyRequestsForHeldAddressesAreAnswered(t *testing.T) {
+	for _, addr := range answered {
+		holds := func(a netip.Addr) bool { return a == addr }
+		for kind, want := range map[election.Kind]election.Kind{election.Ask: election.Answer, election.Echo: election.EchoReply, election.Answer: 0} {
+			frame := election.Frame{Kind: kind, Addr: addr, From: election.Sender{ID: 1}, Bid: election.Bid{Fitness: election.Ready}}
+			got, _ := Decode(answering.Reply(nil, asking.Encode(nil, frame), holds))
+			if got.Kind != want || want != 0 && (got.Addr != addr || got.Peer != answering.MAC || got.From.ID != 0) {
+				t.Errorf("kind %d for %s: got %+v", kind, addr, got)
+			}
+			frame.Addr = addr.Next()
+			if reply := answering.Reply(nil, asking.Encode(nil, frame), holds); len(reply) > 0 {
+				t.Errorf("kind %d for %s is answered", kind, frame.Addr)
+			}
+		}
+	}
+}
+
+func FuzzReply(f *testing.F) {
+	for _, addr := range answered {
+		f.Add(asking.Encode(nil, election.Frame{Kind: election.Ask, Addr: addr}))
+		f.Add(asking.Encode(nil, election.Frame{Kind: election.Echo, Addr: addr}))
+	}
+	f.Fuzz(func(t *testing.T, packet []byte) {
+		all := func(netip.Addr) bool { return true }
+		if again := asking.Reply(nil, answering.Reply(nil, packet, all), all); len(again) > 0 {
+			t.Errorf("a reply is answered: %x", again)
+		}
+	})
+}

@@ -1,0 +1,29 @@
+package netconf
+
+import (
+	"net/netip"
+
+	"github.com/google/nftables/expr"
+)
+
+// addRouted returns the rules for the hooks prerouting and forward. What kube-proxy
+// leaves untranslated would go back to the router, and round again until its TTL ends.
+func (t *table) addRouted(routed []Routed, aggregates []netip.Prefix) (arriving, passing [][]expr.Any) {
+	for _, f := range []family{ipv4, ipv6} {
+		all, unbound := t.addSet("routed"+f.suffix, f.key), t.addSet("routed_only"+f.suffix, f.key)
+		for _, r := range routed {
+			if familyOf(r.Addr) != f {
+				continue
+			}
+			if all.keys[string(r.Addr.AsSlice())] = true; !r.OnLink {
+				unbound.keys[string(r.Addr.AsSlice())] = true
+			}
+		}
+		arriving = append(arriving, rule(f.destinationIn(all), jump("admit")))
+		passing = append(passing, rule(f.destinationIn(unbound), drop()))
+	}
+	for _, prefix := range aggregates {
+		passing = append(passing, rule(familyOf(prefix.Addr()).loadDestination(), inPrefix(prefix), drop()))
+	}
+	return arriving, passing
+}

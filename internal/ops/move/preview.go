@@ -1,0 +1,143 @@
+// Package move takes Services to another method or Pool.
+package move
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/core/plan"
+)
+
+// Target is where to go. Its zero value is what each Service would get if it were new.
+type Target struct {
+	Method model.Method
+	Pool   string
+}
+
+func (t Target) String() string { return strings.TrimSuffix(string(t.Method)+"/"+t.Pool, "/") }
+
+// meets reports whether a Service that is at t is also at a target, which may leave its method or Pool open.
+func (t Target) meets(target Target) bool {
+	return (target.Method == "" || target.Method == t.Method) && (target.Pool == "" || target.Pool == t.Pool)
+}
+
+// Step is the move of one Service, or why it stays.
+type Step struct {
+	Key      model.Key
+	From, To Target
+	Old      []model.Ingress
+	New      []netip.Addr
+	// Stays says why the Service is not moved. Refused is true if that is an obstacle, and not its being there already.
+	Stays   string
+	Refused bool
+	// Lasting is true if the Service has its own request, which must be rewritten for good.
+	Lasting bool
+
+	annotations map[string]string // an empty value removes one
+}
+
+// Find looks a Service up by name, in any namespace unless one is given.
+func Find(cluster *plan.Cluster, namespace, name string) (model.Key, error) {
+	found := slices.DeleteFunc(cluster.Served(), func(key model.Key) bool {
+		return key.Name != name || (namespace != "" && key.Namespace != namespace)
+	})
+	switch len(found) {
+	case 0:
+		return model.Key{}, fmt.Errorf("berth serves no Service named %s in %s: `berth status` lists those that it does", name, cmp.Or(namespace, "any namespace"))
+	case 1:
+		return found[0], nil
+	}
+	return model.Key{}, fmt.Errorf("%s and %s are both named %s: choose one with --namespace", found[0], found[1], name)
+}
+
+// One previews the move of a Service that the operator named.
+func One(cluster *plan.Cluster, key model.Key, to Target) Step {
+	service := cluster.Service(key)
+	step := Step{Key: key, From: placeOf(cluster, key), To: to, Old: service.Ingress}
+	if to.Pool != "" {
+		step.To.Method = model.MethodPool
+	} else if to.Method == "" {
+		step.To.Method = cluster.Better(key)
+	}
+	request := plan.ParseRequest(service)
+	switch {
+	case step.To.Method == "":
+		step.Stays = "it has no better method; name one with --method or --pool"
+	case step.From.meets(step.To):
+		step.Stays = "it is there already"
+	case step.From.Method == "":
+		step.Stays, step.Refused = fmt.Sprintf("it has no address to move; give it the annotation %s or %s", model.AnnotationMethod, model.AnnotationPool), true
+	case len(request.Addresses) > 0:
+		step.Stays, step.Refused = fmt.Sprintf("it asks for its address with %s; change or remove that", request.AddressField), true
+	default:
+		step.Lasting, step.annotations = request.Method != "" || request.Pool != "", annotationsFor(service, request, step.To)
+		step.foresee(cluster)
+	}
+	return step
+}
+
+// All previews the move of every Service that has an address and leaves the choice to berth.
+func All(cluster *plan.Cluster, namespace string, to Target) []Step {
+	var steps []Step
+	for _, key := range cluster.Served() {
+		request := plan.ParseRequest(cluster.Service(key))
+		if (namespace != "" && key.Namespace != namespace) || cluster.Present(key) == "" {
+			continue
+		}
+		if request.Method != "" || request.Pool != "" || len(request.Addresses) > 0 {
+			if !placeOf(cluster, key).meets(to) {
+				steps = append(steps, Step{Key: key, Stays: "it makes its own request; name it to move it"})
+			}
+		} else if step := One(cluster, key, to); step.Stays == "" || step.Refused {
+			steps = append(steps, step)
+		}
+	}
+	return steps
+}
+
+func placeOf(cluster *plan.Cluster, key model.Key) Target {
+	place := Target{Method: cluster.Present(key)}
+	if records := cluster.Records(key); place.Method == model.MethodPool && len(records) > 0 {
+		place.Pool = records[0].Pool
+	}
+	return place
+}
+
+// annotationsFor asks for a target, and removes every spelling of an earlier request.
+func annotationsFor(service *model.Service, request plan.Request, to Target) map[string]string {
+	annotations := map[string]string{}
+	for key := range service.Annotations {
+		if strings.EqualFold(key, model.AnnotationMethod) || strings.EqualFold(key, request.PoolField) {
+			annotations[key] = ""
+		}
+	}
+	if to.Pool != "" {
+		annotations[model.AnnotationPool] = to.Pool
+	} else {
+		annotations[model.AnnotationMethod] = string(to.Method)
+	}
+	return annotations
+}
+
+// foresee asks the controller's own code, and notes what the Service takes so that the next preview counts it.
+func (s *Step) foresee(cluster *plan.Cluster) {
+	decision := cluster.Preview(s.Key, s.annotations)
+	if decision.Refused || (len(decision.Target) == 0 && s.To.Method != model.MethodCloud) {
+		s.Stays, s.Refused = cmp.Or(decision.Condition.Message, "no address is available there"), true
+		return
+	}
+	s.New = decision.Target
+	for _, record := range decision.Records {
+		if slices.Contains(s.New, record.Addr) {
+			s.To.Pool, record.Version = cmp.Or(s.To.Pool, record.Pool), cmp.Or(record.Version, "foreseen")
+			cluster.SetRecord(record.Addr, &record)
+		}
+	}
+	if decision.NodeService != nil && s.To.Method == model.MethodNode {
+		cluster.SetNodeService(s.Key, decision.NodeService)
+	}
+}

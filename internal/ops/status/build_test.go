@@ -1,0 +1,81 @@
+package status
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"net"
+	"net/netip"
+	"reflect"
+	"testing"
+	"time"
+
+	"berth.dev/berth/internal/core/ipam"
+	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/core/plan"
+)
+
+// Scripts read these names, so a change here needs a new schemaVersion.
+const wantJSON = `{"schemaVersion": 1, "controller": {"running": true, "leader": "n1"},
+"services": [
+ {"namespace": "ns", "name": "late", "addresses": [], "ports": [{"port": 80, "protocol": "TCP"}], "ready": false},
+ {"namespace": "ns", "name": "old", "method": "node", "addresses": [{"address": "192.0.2.11", "holders": ["n1"]}],
+  "ports": [{"port": 80, "protocol": "TCP"}], "ready": true, "reason": "Serving", "message": "fine", "betterMethod": "pool"},
+ {"namespace": "ns", "name": "web", "method": "pool", "addresses": [{"address": "192.0.2.200", "pool": "lan", "holders": ["n1"]}],
+  "ports": [{"port": 80, "protocol": "TCP"}], "ready": true, "reason": "Serving", "message": "fine"}],
+"pools": [{"name": "lan", "addresses": ["192.0.2.200/30"], "announce": ["none"], "used": 1, "free": "3", "ready": false}],
+"routers": [],
+"nodeProblems": [{"node": "n1", "reason": "R", "message": "M"}]}`
+
+func TestJSON(t *testing.T) {
+	own, pooled := netip.MustParseAddr("192.0.2.11"), netip.MustParseAddr("192.0.2.200")
+	service := func(name, class string, addrs ...netip.Addr) model.Service {
+		s := model.Service{Key: model.Key{Namespace: "ns", Name: name}, LoadBalancer: true, Class: class, Families: []model.Family{model.IPv4},
+			Ports: []model.ServicePort{{Port: model.Port{Protocol: "TCP", Number: 80}}}}
+		for _, addr := range addrs {
+			s.Ingress, s.Condition = []model.Ingress{{Addr: addr}}, model.Condition{Ready: true, Reason: model.ReasonServing, Message: "fine"}
+		}
+		return s
+	}
+	web, old, held := service("web", "", pooled), service("old", model.Class, own), ipam.Expand([]string{pooled.String()})
+	report := Build(model.Snapshot{
+		Services:     []model.Service{web, old, service("late", ""), service("theirs", "example.com/other")},
+		Nodes:        []model.Node{{Name: "n1", Ready: true, Internal: []netip.Addr{own}}, {Name: "dead", Lost: true}},
+		Reports:      []model.Report{{Node: "n1", Forwarding: true, Held: held, Problems: []model.Problem{{Reason: "R", Message: "M"}}}, {Node: "dead", Held: held}},
+		Pools:        []model.Pool{{Name: "lan", Addresses: []string{"192.0.2.200/30"}, Status: model.PoolStatus{Used: 1, Free: "3"}}},
+		Records:      []model.Record{{Addr: pooled, Pool: "lan", Published: true, Uses: []model.Use{{Key: web.Key}}}},
+		NodeServices: []model.NodeService{{Use: model.Use{Key: old.Key}, Addresses: []model.NodeAddress{{Node: "n1", Addr: own}}}},
+	}, plan.Options{}, "n1")
+
+	var want bytes.Buffer
+	if err := json.Compact(&want, []byte(wantJSON)); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := json.Marshal(report); string(got) != want.String() {
+		t.Errorf("got %s, %v", got, err)
+	}
+	if report.Healthy() || report.Settled() {
+		t.Error("a Service with no condition counts as healthy or settled")
+	}
+}
+
+func TestDialTriesOnlyReadyTCPServices(t *testing.T) {
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = listener.Close() }()
+	service := func(name, protocol string, ready bool) Service {
+		return Service{Name: name, Condition: Condition{Ready: ready}, Addresses: []Address{{Address: "127.0.0.1"}},
+			Ports: []Port{{Port: int32(netip.MustParseAddrPort(listener.Addr().String()).Port()), Protocol: protocol}}}
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if guarded := Dial(ctx, []Service{service("web", "TCP", true)}); len(guarded) != 1 || guarded[service("web", "TCP", true).Key()].Answered > 0 {
+		t.Errorf("a loopback address was dialled: %v", guarded)
+	}
+	got := dialWith(ctx, &net.Dialer{}, []Service{service("web", "TCP", true), service("dns", "UDP", true), service("pending", "TCP", false)})
+	if want := map[string]Reach{"/web": {Tried: 1, Answered: 1}}; !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v", got)
+	}
+}
