@@ -41,8 +41,8 @@ func cloudRequest(named, copyKeys bool) install.CloudRequest {
 }
 
 // observe reads the cluster, without the Services that are for another of the cloud's controllers.
-func observe(ctx context.Context, cluster install.Cluster) (install.Observation, error) {
-	seen, err := cluster.Observe(ctx)
+func observe(ctx context.Context, cluster kube.Client) (install.Observation, error) {
+	seen, err := install.Observe(ctx, cluster)
 	if chosen, unknown := clouds().Named(seen.Cloud); unknown == nil {
 		for i := range seen.Snapshot.Services {
 			reconciler.Disown(chosen, &seen.Snapshot.Services[i])

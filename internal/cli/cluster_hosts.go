@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
+	"berth.dev/berth/internal/base/input"
 	"berth.dev/berth/internal/cli/ui"
 	"berth.dev/berth/internal/cluster/ansible"
 	"berth.dev/berth/internal/cluster/bootstrap"
@@ -56,7 +57,7 @@ func (f *hostFlags) loadInventory(console *ui.Console) (*spec.Inventory, error) 
 		options.VaultPassword = func() (string, error) { return f.askSecret(console, "Vault password") }
 	} else if file != "" {
 		options.VaultPassword = func() (string, error) {
-			text, err := ansible.ReadText(file)
+			text, err := input.ReadText(file)
 			if strings.HasPrefix(text, "#!") {
 				return "", fmt.Errorf("%s is a script, and berth runs none: give --vault-password-file <(%[1]s)", file)
 			}

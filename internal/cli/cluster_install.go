@@ -10,6 +10,7 @@ import (
 	"berth.dev/berth/internal/cli/ui"
 	"berth.dev/berth/internal/cluster/bootstrap"
 	"berth.dev/berth/internal/cluster/spec"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/ops/install"
 	"berth.dev/berth/internal/sshclient"
 )
@@ -53,9 +54,9 @@ func (s *imageOverSSH) logins(console *ui.Console) (*spec.Spec, error) {
 }
 
 // prepare makes the request name the image that load then puts on the hosts. With no hosts, both do nothing.
-func (s *imageOverSSH) prepare(console *ui.Console, request *install.Request, timeout time.Duration) (load func(context.Context, install.Cluster) error, err error) {
+func (s *imageOverSSH) prepare(console *ui.Console, request *install.Request, timeout time.Duration) (load func(context.Context, kube.Client) error, err error) {
 	if s.inventory == "" && len(s.hosts) == 0 {
-		return func(context.Context, install.Cluster) error { return nil }, nil
+		return func(context.Context, kube.Client) error { return nil }, nil
 	}
 	desired, err := s.logins(console)
 	if err != nil {
@@ -68,7 +69,7 @@ func (s *imageOverSSH) prepare(console *ui.Console, request *install.Request, ti
 	change := request.Change
 	request.Change = func(settings *install.Settings) { change(settings); settings.Image = "" }
 	request.Machine, options.Timeout = install.Machine{Tag: options.Build.Tag}, timeout
-	return func(ctx context.Context, cluster install.Cluster) error {
+	return func(ctx context.Context, cluster kube.Client) error {
 		defer options.Dialer.Close()
 		offers, err := bootstrap.LoadImage(ctx, cluster, desired, options)
 		if err != nil || len(offers) == 0 {

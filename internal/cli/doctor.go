@@ -16,7 +16,6 @@ import (
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/ops/doctor"
 	"berth.dev/berth/internal/ops/doctor/setting"
-	"berth.dev/berth/internal/ops/install"
 )
 
 type doctorCommand struct {
@@ -101,7 +100,7 @@ func (c *doctorCommand) gather(ctx context.Context) (facts *doctor.Facts, err er
 	if ui.StyleOf(c.streams.Err).Terminal {
 		progress.Wait("Examining the cluster")
 	}
-	cluster, err := install.Connect(ctx, c.kubeconfig)
+	cluster, err := kube.Dial(ctx, c.kubeconfig)
 	switch {
 	case err != nil && c.host && ctx.Err() == nil:
 		facts.APIError, _, _ = strings.Cut(err.Error(), "\n")

@@ -14,6 +14,7 @@ import (
 
 	"berth.dev/berth/internal/cli/ui"
 	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/ops/install"
 )
 
@@ -152,7 +153,7 @@ func (c *installCommand) install(ctx context.Context, console *ui.Console, reque
 	if err != nil {
 		return err
 	}
-	cluster, err := install.Connect(ctx, c.kubeconfig)
+	cluster, err := kube.Dial(ctx, c.kubeconfig)
 	if err != nil {
 		return err
 	}

@@ -6,12 +6,12 @@ import (
 	"fmt"
 
 	"berth.dev/berth/internal/cli/ui"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/ops/doctor"
-	"berth.dev/berth/internal/ops/install"
 )
 
 // checkControlPlane stops an install whose pods nothing would start, and prints doctor's repair.
-func checkControlPlane(ctx context.Context, cluster install.Cluster, streams Streams) error {
+func checkControlPlane(ctx context.Context, cluster kube.Client, streams Streams) error {
 	findings := doctor.Blockers(ctx, cluster)
 	if len(findings) == 0 {
 		return nil

@@ -14,6 +14,7 @@ import (
 	"berth.dev/berth/internal/cli/ui"
 	"berth.dev/berth/internal/cluster/bootstrap"
 	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/node/vip"
 	"berth.dev/berth/internal/ops/install"
 	"berth.dev/berth/internal/ops/migrate"
@@ -99,7 +100,7 @@ func (c *migrateCommand) parse(args []string) error {
 }
 
 func (c *migrateCommand) run(ctx context.Context, console *ui.Console) error {
-	cluster, err := install.Connect(ctx, c.kubeconfig)
+	cluster, err := kube.Dial(ctx, c.kubeconfig)
 	if err != nil {
 		return err
 	}
@@ -179,7 +180,7 @@ func (c *migrateCommand) conclude(m *migrate.Migration, console *ui.Console) err
 }
 
 // equip adds the means to install berth and to change hosts.
-func (c *migrateCommand) equip(options *migrate.Options, cluster install.Cluster, console *ui.Console) error {
+func (c *migrateCommand) equip(options *migrate.Options, cluster kube.Client, console *ui.Console) error {
 	tag, err := ownTag()
 	if err != nil {
 		return err

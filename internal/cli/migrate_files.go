@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"berth.dev/berth/internal/base/input"
 	"berth.dev/berth/internal/cli/ui"
-	"berth.dev/berth/internal/cluster/ansible"
 	"berth.dev/berth/internal/core/model"
 	"berth.dev/berth/internal/ops/migrate"
 	"berth.dev/berth/internal/ops/migrate/convert"
@@ -47,7 +47,7 @@ func (c *migrateCommand) convertFiles(console *ui.Console) error {
 // readManifests reads a file, standard input, or the manifests directly in a directory.
 func readManifests(name string, stdin io.Reader) (objects convert.Objects, _ error) {
 	if name == "-" {
-		text, err := ansible.DecodeText("standard input", stdin)
+		text, err := input.DecodeText("standard input", stdin)
 		if err != nil {
 			return nil, err
 		}
@@ -65,7 +65,7 @@ func readManifests(name string, stdin io.Reader) (objects convert.Objects, _ err
 		}
 	}
 	for _, file := range files {
-		text, err := ansible.ReadText(file)
+		text, err := input.ReadText(file)
 		if err != nil {
 			return nil, err
 		}

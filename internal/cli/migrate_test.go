@@ -3,6 +3,7 @@ package cli
 import (
 	"testing"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/ops/install"
 	"berth.dev/berth/internal/ops/migrate"
 )
@@ -13,7 +14,7 @@ func TestMigrateChangesOnlyTheImageSettingsThatAreGiven(t *testing.T) {
 	} {
 		command := migrateCommand{settings: install.Settings{Image: c.image, ImagePullSecret: c.secret}}
 		var options migrate.Options
-		if err := command.equip(&options, install.Cluster{}, nil); err != nil {
+		if err := command.equip(&options, kube.Client{}, nil); err != nil {
 			t.Fatal(err)
 		}
 		settings := install.Settings{Image: "old", ImagePullSecret: "old"}

@@ -14,7 +14,7 @@ import (
 	"berth.dev/berth/internal/cli/ui"
 	"berth.dev/berth/internal/core/model"
 	"berth.dev/berth/internal/core/plan"
-	"berth.dev/berth/internal/ops/install"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/ops/move"
 )
 
@@ -89,7 +89,7 @@ func parseServiceName(arg string) (string, error) {
 }
 
 func (c *moveCommand) run(ctx context.Context, console *ui.Console) error {
-	cluster, err := install.Connect(ctx, c.kubeconfig)
+	cluster, err := kube.Dial(ctx, c.kubeconfig)
 	if err != nil {
 		return err
 	}

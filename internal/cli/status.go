@@ -11,6 +11,7 @@ import (
 
 	"berth.dev/berth/internal/base/wait"
 	"berth.dev/berth/internal/cli/ui"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/ops/install"
 	"berth.dev/berth/internal/ops/status"
 )
@@ -49,7 +50,7 @@ func newStatusCommand(streams Streams) *cobra.Command {
 }
 
 func (c *statusCommand) run(ctx context.Context) error {
-	cluster, err := install.Connect(ctx, c.kubeconfig)
+	cluster, err := kube.Dial(ctx, c.kubeconfig)
 	if err != nil {
 		return err
 	}
@@ -66,7 +67,7 @@ func (c *statusCommand) run(ctx context.Context) error {
 	return errReported
 }
 
-func gatherStatus(ctx context.Context, cluster install.Cluster) (status.Report, error) {
+func gatherStatus(ctx context.Context, cluster kube.Client) (status.Report, error) {
 	seen, err := observe(ctx, cluster)
 	if err != nil {
 		return status.Report{}, err
@@ -84,7 +85,7 @@ func (c *statusCommand) render(report status.Report) string {
 }
 
 // follow outlasts an API server's restart, which is just when someone watches.
-func (c *statusCommand) follow(ctx context.Context, cluster install.Cluster, report status.Report) error {
+func (c *statusCommand) follow(ctx context.Context, cluster kube.Client, report status.Report) error {
 	console := ui.NewConsole(c.streams.In, c.streams.Err, false)
 	defer console.Flush()
 	before, after := ui.StyleOf(c.streams.Out).Clear(), "\n"
@@ -97,7 +98,7 @@ func (c *statusCommand) follow(ctx context.Context, cluster install.Cluster, rep
 	defer cancel()
 	changes := make(chan struct{}, 1)
 	watches.Go(func() {
-		cluster.Notify(ctx, func() { wait.Wake(changes) })
+		install.Notify(ctx, cluster, func() { wait.Wake(changes) })
 	})
 	for shown := ""; ; {
 		if text := c.render(report); text != shown {
@@ -120,7 +121,7 @@ func (c *statusCommand) follow(ctx context.Context, cluster install.Cluster, rep
 }
 
 // showOutcome prints the Services once they have settled, and whether they answer from here.
-func showOutcome(ctx context.Context, cluster install.Cluster, console *ui.Console, streams Streams) error {
+func showOutcome(ctx context.Context, cluster kube.Client, console *ui.Console, streams Streams) error {
 	console.Wait("Waiting for the Services' addresses")
 	report, err := gatherStatus(ctx, cluster)
 	for end := time.Now().Add(settleLimit); err == nil && !report.Settled() && time.Now().Before(end) && wait.For(ctx, leastRefresh); {

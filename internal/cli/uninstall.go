@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"berth.dev/berth/internal/cli/ui"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/ops/install"
 )
 
@@ -24,7 +25,7 @@ func newUninstallCommand(streams Streams) *cobra.Command {
 			if err := checkTimeout(removal.Patience); err != nil {
 				return err
 			}
-			cluster, err := install.Connect(cmd.Context(), kubeconfig)
+			cluster, err := kube.Dial(cmd.Context(), kubeconfig)
 			if err != nil {
 				return err
 			}

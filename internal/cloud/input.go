@@ -6,16 +6,14 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
-	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"berth.dev/berth/internal/base/input"
 )
 
 // MaxFile bounds a file of credentials. A Secret holds no more.
 const MaxFile = 1 << 20
 
-// ReadText reads a file of credentials as PlainText.
+// ReadText reads a file of credentials as input.PlainText.
 func ReadText(name string) (string, error) {
 	file, err := os.Open(name)
 	if err != nil {
@@ -26,15 +24,7 @@ func ReadText(name string) (string, error) {
 	if len(text) > MaxFile {
 		return "", fmt.Errorf("%s is larger than 1 MiB: name the right file", name)
 	}
-	return PlainText(string(text)), err
-}
-
-// PlainText undoes what Windows's editors do.
-func PlainText(text string) string {
-	if decoded, _, err := transform.String(unicode.BOMOverride(transform.Nop), text); err == nil {
-		text = decoded
-	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
+	return input.PlainText(string(text)), err
 }
 
 // ParseEndpoint reads an API's URL. It is false for one with a password, which errors would show.

@@ -10,13 +10,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/bgpconfig"
 	"berth.dev/berth/internal/core/model"
-	"berth.dev/berth/internal/node/bgp"
 )
 
 // RouterFromAPI reads a BGPRouter.
 func RouterFromAPI(in *v1alpha1.BGPRouter) *model.Router {
-	config, err := bgp.NewConfig(in.Name, in.Spec)
+	config, err := bgpconfig.NewConfig(in.Name, in.Spec)
 	out := &model.Router{
 		Name: in.Name, Version: in.ResourceVersion, Generation: in.Generation,
 		Address: config.Address, Interface: config.Interface, ASN: config.ASN, LocalASN: config.LocalASN, Port: config.Port,

@@ -11,7 +11,7 @@ import (
 
 	"github.com/kevinburke/ssh_config"
 
-	"berth.dev/berth/internal/cluster/ansible"
+	"berth.dev/berth/internal/base/input"
 )
 
 func (d *Dialer) readConfig() error {
@@ -19,7 +19,7 @@ func (d *Dialer) readConfig() error {
 	if path == "none" {
 		return nil
 	}
-	text, err := ansible.ReadText(path)
+	text, err := input.ReadText(path)
 	if errors.Is(err, fs.ErrNotExist) && d.ConfigFile == "" {
 		return nil
 	} else if err != nil {

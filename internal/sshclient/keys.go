@@ -16,7 +16,7 @@ import (
 	"golang.org/x/crypto/ssh/agent"
 	"golang.org/x/crypto/ssh/knownhosts"
 
-	"berth.dev/berth/internal/cluster/ansible"
+	"berth.dev/berth/internal/base/input"
 )
 
 // signers lists the keys to offer: those that were named, the agent's, and then the usual files.
@@ -64,7 +64,7 @@ func (d *Dialer) readKey(path string, held []ssh.Signer, mayAsk bool) ([]ssh.Sig
 	if signers, found := d.keys[path]; found {
 		return signers, nil
 	}
-	pem, err := ansible.ReadText(path)
+	pem, err := input.ReadText(path)
 	if err != nil {
 		return nil, err
 	}

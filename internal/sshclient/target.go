@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"berth.dev/berth/internal/cluster/ansible"
+	"berth.dev/berth/internal/base/input"
 )
 
 // Target says how to log in to a host. What it leaves out comes from ~/.ssh/config.
@@ -89,7 +89,7 @@ func ParseJumps(text string) ([]Target, error) {
 
 // ApplyArguments reads options of the ssh command into the target. A ProxyCommand becomes a jump, and is never run.
 func (t *Target) ApplyArguments(text string) error {
-	words, err := ansible.Words(text)
+	words, err := input.Words(text)
 	if err != nil {
 		return err
 	}
@@ -153,7 +153,7 @@ func (t *Target) applyOption(name, value string) (err error) {
 	case "userknownhostsfile":
 		// With nowhere to record keys, none could be verified.
 		if value != "/dev/null" && value != "none" {
-			t.KnownHosts, err = ansible.Words(value)
+			t.KnownHosts, err = input.Words(value)
 		}
 	}
 	return err
@@ -165,7 +165,7 @@ func jumpsOf(command string) ([]Target, error) {
 	if strings.EqualFold(command, "none") {
 		return nil, nil
 	}
-	words, err := ansible.Words(command)
+	words, err := input.Words(command)
 	if err != nil || len(words) == 0 || path.Base(words[0]) != "ssh" || !strings.Contains(command, "%h") {
 		return nil, errProxyCommand
 	}

@@ -1,4 +1,3 @@
-// Package architecture holds the tests of the code's shape.
 package architecture
 
 import (
@@ -18,15 +17,15 @@ import (
 const module = "berth.dev/berth/"
 
 type goPackage struct {
-	ImportPath, Dir  string
-	GoFiles, Imports []string
-	ImportMap        map[string]string
+	ImportPath, Dir, Doc string
+	GoFiles, Imports     []string
+	ImportMap            map[string]string
 }
 
 // list returns the packages that match pattern and all that they import, the imported first.
 func list(t *testing.T, goos, goarch, pattern string) []goPackage {
 	t.Helper()
-	cmd := exec.Command("go", "list", "-deps", "-json=ImportPath,Dir,GoFiles,Imports,ImportMap", module+pattern)
+	cmd := exec.Command("go", "list", "-deps", "-json=ImportPath,Dir,Doc,GoFiles,Imports,ImportMap", module+pattern)
 	cmd.Env = append(os.Environ(), "GOOS="+goos, "GOARCH="+goarch, "CGO_ENABLED=0")
 	var stderr strings.Builder
 	cmd.Stderr = &stderr

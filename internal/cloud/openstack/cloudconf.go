@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"berth.dev/berth/internal/cloud"
+	"berth.dev/berth/internal/base/input"
 )
 
 // placementKeys may be set for all Services, for a class, or by an annotation of the same name.
@@ -34,7 +34,7 @@ func classKey(class, key string) string { return "class." + class + "." + key }
 // parseCloudConf reads git's dialect of INI, whose quoting the INI libraries get wrong. No error quotes a line, which may be a password.
 func parseCloudConf(text string) (settings, error) {
 	found, section, class := settings{}, "", ""
-	for i, line := range strings.Split(cloud.PlainText(text), "\n") {
+	for i, line := range strings.Split(input.PlainText(text), "\n") {
 		if line = strings.TrimSpace(line); line == "" || line[0] == '#' || line[0] == ';' {
 			continue
 		}

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"berth.dev/berth/internal/base/input"
 	"berth.dev/berth/internal/cloud"
 )
 
@@ -166,7 +167,7 @@ func parseOfficial(secret cloud.Credentials) (settings, error) {
 		if secret[name] == "" {
 			return found, fmt.Errorf("cloud.conf has use-clouds, and the Secret has no key %s: set OS_CLOUD to a cloud of your own clouds.yaml", name)
 		}
-		entry, _, err := pickCloud([]document{{name, cloud.PlainText(secret[name])}}, entry)
+		entry, _, err := pickCloud([]document{{name, input.PlainText(secret[name])}}, entry)
 		if err != nil {
 			return found, err
 		}
@@ -178,7 +179,7 @@ func parseOfficial(secret cloud.Credentials) (settings, error) {
 			content = cmp.Or(content, secret["ca.cert"], secret["ca.crt"])
 		}
 		if content != "" && found.get(pathKey) != "" {
-			found[key] = cloud.PlainText(content)
+			found[key] = input.PlainText(content)
 		}
 	}
 	delete(found, "clouds-file")

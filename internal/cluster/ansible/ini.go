@@ -1,12 +1,12 @@
 package ansible
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"strconv"
 	"strings"
-	"unicode"
+
+	"berth.dev/berth/internal/base/input"
 )
 
 var sectionHeader = lazily(`^\[\s*([^:\]\s]+)\s*(?::\s*(\w+)\s*)?\]\s*(?:[#;].*)?$`)
@@ -16,7 +16,7 @@ func (inv *Inventory) readINI(path, text string) error {
 	// A group may be used before its own section, but must have one.
 	type use struct {
 		name string
-		at   Place
+		at   input.Place
 	}
 	var uses []use
 	declared := map[string]bool{}
@@ -25,7 +25,7 @@ func (inv *Inventory) readINI(path, text string) error {
 	}
 	for i, line := range strings.Split(text, "\n") {
 		line = strings.TrimSpace(line)
-		at, header := Place{path, i + 1}, sectionHeader().FindStringSubmatch(line)
+		at, header := input.Place{File: path, Line: i + 1}, sectionHeader().FindStringSubmatch(line)
 		var err error
 		switch {
 		case line == "" || line[0] == '#' || line[0] == ';':
@@ -39,7 +39,7 @@ func (inv *Inventory) readINI(path, text string) error {
 			case "", "hosts", "children":
 				declared[current.name] = true
 			default:
-				err = at.errorf("[%s:%s] is no kind of section: write [%[1]s], [%[1]s:children] or [%[1]s:vars]", current.name, kind)
+				err = at.Errorf("[%s:%s] is no kind of section: write [%[1]s], [%[1]s:children] or [%[1]s:vars]", current.name, kind)
 			}
 		case kind == "vars":
 			err = assign([]string{line}, at, current.inline, pythonLiteral)
@@ -56,16 +56,16 @@ func (inv *Inventory) readINI(path, text string) error {
 	}
 	for _, u := range uses {
 		if !declared[u.name] {
-			return u.at.errorf("there is no group %q: add the section [%[1]s], or correct the name", u.name)
+			return u.at.Errorf("there is no group %q: add the section [%[1]s], or correct the name", u.name)
 		}
 	}
 	return nil
 }
 
-func (inv *Inventory) readHostLine(g *group, line string, at Place) error {
-	words, err := splitWords(line, true)
+func (inv *Inventory) readHostLine(g *group, line string, at input.Place) error {
+	words, err := input.WordsBeforeComment(line)
 	if err != nil {
-		return at.errorf("%w", err)
+		return at.Errorf("%w", err)
 	}
 	vars := variables{}
 	if err := assign(words[1:], at, vars, pythonLiteral); err != nil {
@@ -74,12 +74,12 @@ func (inv *Inventory) readHostLine(g *group, line string, at Place) error {
 	return inv.addHosts(g, words[0], vars, at)
 }
 
-func assign(words []string, at Place, into variables, read func(string) any) error {
+func assign(words []string, at input.Place, into variables, read func(string) any) error {
 	for _, word := range words {
 		name, value, found := strings.Cut(word, "=")
 		if name = strings.TrimSpace(name); !found || name == "" {
 			// The word may be part of a password.
-			return at.errorf("expected NAME=VALUE; put quotes around a value that has spaces")
+			return at.Errorf("expected NAME=VALUE; put quotes around a value that has spaces")
 		}
 		into[name] = variable{read(strings.TrimSpace(value)), at}
 	}
@@ -101,56 +101,6 @@ func pythonLiteral(text string) any {
 		return text
 	}
 	return value
-}
-
-// Words splits text as a shell would, and expands nothing.
-func Words(text string) ([]string, error) { return splitWords(text, false) }
-
-func splitWords(text string, comments bool) ([]string, error) {
-	var words []string
-	var word strings.Builder
-	var quote rune
-	started, escaped := false, false
-	flush := func() {
-		if started {
-			words = append(words, word.String())
-		}
-		word.Reset()
-		started = false
-	}
-	for _, r := range text {
-		switch {
-		case escaped:
-			if escaped = false; quote == '"' && r != '"' && r != '\\' {
-				word.WriteByte('\\')
-			}
-			if r != '\n' {
-				started = true
-				word.WriteRune(r)
-			}
-		case r == '\\' && quote != '\'':
-			escaped = true
-		case quote != 0 && r == quote:
-			quote = 0
-		case quote != 0:
-			word.WriteRune(r)
-		case r == '"' || r == '\'':
-			quote, started = r, true
-		case r == '#' && comments:
-			flush()
-			return words, nil
-		case unicode.IsSpace(r):
-			flush()
-		default:
-			started = true
-			word.WriteRune(r)
-		}
-	}
-	if quote != 0 || escaped {
-		return nil, errors.New("a quotation mark is not closed, or a backslash ends the line")
-	}
-	flush()
-	return words, nil
 }
 
 var (

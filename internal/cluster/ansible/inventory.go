@@ -3,35 +3,19 @@ package ansible
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strconv"
 	"sync"
+
+	"berth.dev/berth/internal/base/input"
 )
-
-// Place is where something was written.
-type Place struct {
-	File string
-	Line int
-}
-
-func (p Place) String() string {
-	if p.Line == 0 {
-		return p.File
-	}
-	return p.File + ":" + strconv.Itoa(p.Line)
-}
-
-func (p Place) errorf(format string, args ...any) error {
-	return fmt.Errorf("%s: %w", p, fmt.Errorf(format, args...))
-}
 
 // variable is a value as written: nil, bool, int, float64, string, []any, map[string]any, sealed or literal.
 type variable struct {
 	value any
-	place Place
+	place input.Place
 }
 
 // literal is text that is never read as a template.
@@ -71,26 +55,26 @@ func (inv *Inventory) group(name string) *group {
 }
 
 // declare is group for a name that a file gives.
-func (inv *Inventory) declare(name string, at Place) (*group, error) {
+func (inv *Inventory) declare(name string, at input.Place) (*group, error) {
 	if !inv.HasGroup(name) && len(inv.groups) >= maxGroups {
-		return nil, at.errorf("this passes the limit of %d groups: give an inventory of this cluster alone", maxGroups)
+		return nil, at.Errorf("this passes the limit of %d groups: give an inventory of this cluster alone", maxGroups)
 	}
 	return inv.group(name), nil
 }
 
-func (inv *Inventory) addHosts(g *group, pattern string, vars variables, at Place) error {
+func (inv *Inventory) addHosts(g *group, pattern string, vars variables, at input.Place) error {
 	names, port, err := expand(pattern)
 	if err != nil {
-		return at.errorf("%w", err)
+		return at.Errorf("%w", err)
 	}
-	if inv.listed += len(names) * (1 + len(vars)); inv.listed > maxValues {
-		return at.errorf("with their ranges, the hosts and their variables pass the limit of %d values: list each host once, and move shared variables to its group", maxValues)
+	if inv.listed += len(names) * (1 + len(vars)); inv.listed > input.MaxValues {
+		return at.Errorf("with their ranges, the hosts and their variables pass the limit of %d values: list each host once, and move shared variables to its group", input.MaxValues)
 	}
 	for _, name := range names {
 		h := inv.hosts[name]
 		if h == nil {
 			if len(inv.order) == maxHosts {
-				return at.errorf("this passes the limit of %d hosts: give an inventory of this cluster alone", maxHosts)
+				return at.Errorf("this passes the limit of %d hosts: give an inventory of this cluster alone", maxHosts)
 			}
 			h = &host{inline: variables{}, files: variables{}}
 			inv.hosts[name], inv.order = h, append(inv.order, name)
@@ -106,16 +90,16 @@ func (inv *Inventory) addHosts(g *group, pattern string, vars variables, at Plac
 	return nil
 }
 
-func (inv *Inventory) addChild(g *group, name string, at Place) error {
+func (inv *Inventory) addChild(g *group, name string, at input.Place) error {
 	child, err := inv.declare(name, at)
 	if err != nil || slices.Contains(g.children, child) {
 		return err
 	}
 	if name == "all" || slices.Contains(ancestry([]*group{g}), child) {
-		return at.errorf("the group %s would contain itself: take it out of the children of %s", name, g.name)
+		return at.Errorf("the group %s would contain itself: take it out of the children of %s", name, g.name)
 	}
 	if inv.links++; inv.links > maxGroups {
-		return at.errorf("this passes the limit of %d children of groups: give an inventory of this cluster alone", maxGroups)
+		return at.Errorf("this passes the limit of %d children of groups: give an inventory of this cluster alone", maxGroups)
 	}
 	g.children, child.parents = append(g.children, child), append(child.parents, g)
 	return nil

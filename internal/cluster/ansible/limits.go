@@ -2,22 +2,13 @@ package ansible
 
 import (
 	"fmt"
-	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"berth.dev/berth/internal/base/input"
 )
 
 // Limits on what a file or an inventory may hold. docs/cluster.md states them.
 const (
-	maxFileSize = 4 << 20
-	maxFiles    = 10000  // below one directory
-	maxValues   = 500000 // in one YAML file with its aliases expanded, and in all host lines with their ranges
-	maxDepth    = 100
-	// valueSize is how many bytes of a long text count as one more value.
-	valueSize = 64
-	// maxEntries bounds what Decode is given, since the library compares each key with every other.
-	maxEntries = 5000
-
+	maxFiles     = 10000 // below one directory
 	maxHosts     = 10000
 	maxPattern   = 512  // bytes in a host's name, with its ranges
 	maxGroups    = 2000 // and as many entries under children
@@ -42,96 +33,8 @@ func (e excess) Error() string { return string(e) + ": simplify it, or pass its 
 var (
 	errTooLong   = excess("its text passes the limit of 1 MiB")
 	errTooSlow   = excess(fmt.Sprintf("it passes the limit of %d steps", maxSteps))
-	errTooNested = excess(fmt.Sprintf("it passes the limit of %d levels", maxDepth))
+	errTooNested = excess(fmt.Sprintf("it passes the limit of %d levels", input.MaxDepth))
 )
-
-// expansion counts the values of one YAML file as if its aliases were written out.
-type expansion struct {
-	file   string
-	values int
-}
-
-// add blames the outermost alias, which is where the user can see the cause.
-func (e *expansion) add(node, alias *yaml.Node, depth int) error {
-	if node.Kind == yaml.AliasNode {
-		if alias == nil {
-			alias = node
-		}
-		node = node.Alias
-	}
-	if e.values += 1 + len(node.Value)/valueSize; e.values > maxValues || depth > maxDepth {
-		limit, fix := fmt.Sprintf("%d values", maxValues), "split the file"
-		if depth > maxDepth {
-			limit, fix = fmt.Sprintf("%d levels", maxDepth), "nest it less deeply"
-		}
-		if alias != nil {
-			node, fix = alias, fmt.Sprintf("see that the alias *%s does not repeat itself or others", alias.Value)
-		}
-		return Place{e.file, node.Line}.errorf("this passes the limit of %s: %s", limit, fix)
-	}
-	for _, child := range node.Content {
-		if err := e.add(child, alias, depth+1); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// CheckStream holds a file of many documents to the limits, ahead of another reader. It leaves bad syntax to that one.
-func CheckStream(path, text string) error {
-	counted := expansion{file: path}
-	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
-		var document yaml.Node
-		if err := decoder.Decode(&document); err != nil {
-			return tooDeep(Place{File: path}, err)
-		}
-		if err := counted.add(document.Content[0], nil, 0); err != nil {
-			return err
-		}
-	}
-}
-
-// tooDeep is nil unless err is of the parser's own limit on nesting.
-func tooDeep(at Place, err error) error {
-	if !strings.Contains(err.Error(), "exceeded max depth") {
-		return nil
-	}
-	return at.errorf("this passes the limit of %d levels: nest it less deeply", maxDepth)
-}
-
-// Decode fills in a value from what ParseYAML gave. It refuses a key that is written twice.
-func Decode(path string, root *yaml.Node, into any) error {
-	if err := checkEntries(path, root); err != nil {
-		return err
-	}
-	if err := root.Decode(into); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	return nil
-}
-
-func checkEntries(path string, node *yaml.Node) error {
-	isMap, entries := node.Kind == yaml.MappingNode, len(node.Content)
-	if isMap {
-		entries /= 2
-	}
-	if entries > maxEntries {
-		return Place{path, node.Line}.errorf("this passes the limit of %d entries: take some out", maxEntries)
-	}
-	lines := map[string]int{}
-	for i, child := range node.Content {
-		if isMap && i%2 == 0 {
-			if line, found := lines[child.Value]; found {
-				return Place{path, child.Line}.errorf("the key %.60q is also on line %d: keep one of them", child.Value, line)
-			}
-			lines[child.Value] = child.Line
-		}
-		if err := checkEntries(path, child); err != nil {
-			return err
-		}
-	}
-	return nil
-}
 
 // checkInherited bounds the memory of Scopes, in which each host has its own copy of its groups' variables.
 func (inv *Inventory) checkInherited(path string) error {

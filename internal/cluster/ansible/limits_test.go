@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"berth.dev/berth/internal/base/input"
 )
 
 // repeat writes a format n times, with the numbers i and i+1.
@@ -18,7 +20,7 @@ func repeat(n int, format string) string {
 func TestAnInventoryPastALimitIsRefused(t *testing.T) {
 	const yamlVars = "all:\n  hosts: {h: }\n  vars:\n"
 	for name, c := range map[string]struct{ text, want string }{
-		"size":               {strings.Repeat("#", maxFileSize+1), "hosts is larger than the limit of 4 MiB"},
+		"size":               {strings.Repeat("#", input.MaxFileSize+1), "hosts is larger than the limit of 4 MiB"},
 		"ranges in ranges":   {"h[1:999]-[1:999]", "hosts:1: the range [1:999] passes the limit of 10000 hosts"},
 		"two ranges":         {"a[1:9000]\nb[1:9000]", "hosts:2: this passes the limit of 10000 hosts"},
 		"a repeated range":   {strings.Repeat("h[1:9000] a=1 b=2 c=3 d=4\n", 1000), "hosts:12: with their ranges"},

@@ -1,18 +1,15 @@
 package ansible
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"berth.dev/berth/internal/base/input"
 )
 
 // Options are what Ansible takes on its command line.
@@ -80,7 +77,7 @@ func (inv *Inventory) imply(implied map[string][]string) error {
 		}
 		for _, child := range implied[name] {
 			if inv.HasGroup(child) {
-				if err := inv.addChild(inv.group(name), child, Place{File: inv.dir}); err != nil {
+				if err := inv.addChild(inv.group(name), child, input.Place{File: inv.dir}); err != nil {
 					return err
 				}
 			}
@@ -127,33 +124,8 @@ func listFiles(dir string, wanted func(string) bool, depth int) ([]string, error
 	return files, nil
 }
 
-// ReadText reads a file of at most 4 MiB as an editor may have saved it: with a byte order mark, as UTF-16, or with CRLF.
-func ReadText(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	return DecodeText(path, file)
-}
-
-// DecodeText is ReadText for a stream, which errors call by the name path.
-func DecodeText(path string, file io.Reader) (string, error) {
-	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
-	if err != nil {
-		return "", err
-	}
-	if len(data) > maxFileSize {
-		return "", fmt.Errorf("%s is larger than the limit of %d MiB: check that it is the right file, or split it", path, maxFileSize>>20)
-	}
-	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil || bytes.ContainsRune(data, 0) {
-		return "", fmt.Errorf("%s is not text: save it as UTF-8", path)
-	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.ToValidUTF8(string(data), "\uFFFD")), nil
-}
-
 func (inv *Inventory) readFile(path string) (string, error) {
-	text, err := ReadText(path)
+	text, err := input.ReadText(path)
 	if err != nil || !strings.HasPrefix(strings.TrimSpace(text), vaultHeader) {
 		return text, err
 	}
@@ -233,7 +205,7 @@ func (inv *Inventory) readVariables(path string, into variables) error {
 }
 
 func (inv *Inventory) readExtra(values []string) error {
-	at := Place{File: "--extra-vars"}
+	at := input.Place{File: "--extra-vars"}
 	for _, value := range values {
 		var err error
 		switch {
@@ -243,8 +215,8 @@ func (inv *Inventory) readExtra(values []string) error {
 			err = parseVariables(at.File, value, inv.extra)
 		default:
 			var words []string
-			if words, err = Words(value); err != nil {
-				err = at.errorf("%w", err)
+			if words, err = input.Words(value); err != nil {
+				err = at.Errorf("%w", err)
 			} else {
 				err = assign(words, at, inv.extra, func(text string) any { return text })
 			}

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"berth.dev/berth/internal/base/input"
 )
 
 // Facts holds each host's facts, as in ansible_facts. A host with none gets placeholders.
@@ -35,7 +37,7 @@ type evaluation struct {
 
 type origin struct {
 	name  string
-	place Place
+	place input.Place
 }
 
 // Scopes returns a function that gives the scope of any of the inventory's hosts.
@@ -54,7 +56,7 @@ func (e *evaluation) scope(host string) *Scope {
 func (s *Scope) Names() []string { return slices.Sorted(maps.Keys(s.vars)) }
 
 // Place says where a variable is set, if it is.
-func (s *Scope) Place(name string) (Place, bool) {
+func (s *Scope) Place(name string) (input.Place, bool) {
 	v, found := s.vars[name]
 	return v.place, found
 }
@@ -87,7 +89,7 @@ func (s *Scope) Get(name string) (any, error) {
 	if err == nil {
 		return value, nil
 	}
-	if err = v.place.errorf("%s: %w", name, err); errors.As(err, new(excess)) {
+	if err = v.place.Errorf("%s: %w", name, err); errors.As(err, new(excess)) {
 		s.shared.refused[origin{name, v.place}] = err
 	}
 	return nil, err
@@ -149,7 +151,7 @@ func (s *Scope) lookup(name string) (any, error) {
 	}
 	if s.busy[name] {
 		return nil, fmt.Errorf("%s is defined by way of itself: write its value", name)
-	} else if s.shared.depth == maxDepth {
+	} else if s.shared.depth == input.MaxDepth {
 		return nil, errTooNested
 	}
 	s.busy[name] = true
@@ -161,7 +163,7 @@ func (s *Scope) lookup(name string) (any, error) {
 	} else if errors.As(err, new(excess)) {
 		return nil, err // Get names the place once
 	} else if err != nil {
-		return nil, v.place.errorf("%s: %w", name, err)
+		return nil, v.place.Errorf("%s: %w", name, err)
 	}
 	s.values[name] = value
 	return value, nil

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"berth.dev/berth/internal/base/input"
 )
 
 // piece is text, an expression ('{') or a statement ('%').
@@ -136,7 +138,7 @@ func (t *template) block(closers ...string) (body statement, closer, argument st
 		}
 		return err
 	}
-	if t.depth++; t.depth > maxDepth {
+	if t.depth++; t.depth > input.MaxDepth {
 		t.fail(errTooNested)
 	}
 	defer func() { t.depth-- }()

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"berth.dev/berth/internal/base/input"
 )
 
 // document is one YAML file, which ParseYAML has held to the limits.
@@ -16,70 +18,8 @@ type document struct{ path string }
 
 type pair struct {
 	key   string
-	at    Place
+	at    input.Place
 	value *yaml.Node
-}
-
-var yamlLine = lazily(`^yaml: line (\d+): `)
-
-// ParseYAML returns the root of a document, or nil for an empty one. It refuses one that passes the limits,
-// and its errors name the file and line.
-func ParseYAML(path, text string) (*yaml.Node, error) {
-	var root yaml.Node
-	err := yaml.Unmarshal([]byte(text), &root)
-	if err != nil && Unseen(text) != "" {
-		if repaired := withPlainSpaces(text); repaired != nil {
-			root, err = *repaired, nil
-		}
-	}
-	if err != nil {
-		at, message := Place{File: path}, err.Error()
-		if m := yamlLine().FindStringSubmatch(message); m != nil {
-			at.Line, _ = strconv.Atoi(m[1])
-			message = message[len(m[0]):]
-		} else if strings.Contains(message, "cannot start any token") {
-			at.Line = 1 // the parser gives no number for the first line
-		}
-		if err := tooDeep(at, err); err != nil {
-			return nil, err
-		}
-		return nil, at.errorf("this is not valid YAML: %s%s", strings.TrimPrefix(message, "yaml: "), Unseen(text))
-	}
-	if len(root.Content) == 0 {
-		return nil, nil
-	}
-	return root.Content[0], (&expansion{file: path}).add(root.Content[0], nil, 0)
-}
-
-// Unseen ends an error's sentence with a cause that an editor does not show, or is empty.
-func Unseen(text string) string {
-	switch {
-	case strings.Contains(text, "\u00a0"):
-		return " (there is a no-break space: type a plain one)"
-	case strings.Contains(text, "\t"):
-		return " (there is a tab: indent with spaces)"
-	}
-	return ""
-}
-
-// withPlainSpaces reads text with the tabs of an editor, or the no-break spaces of a web page.
-// It is nil if the meaning depends on how wide a tab is.
-func withPlainSpaces(text string) (root *yaml.Node) {
-	for _, width := range []int{2, 4, 8} {
-		var other yaml.Node
-		switch err := yaml.Unmarshal([]byte(strings.NewReplacer("\t", strings.Repeat(" ", width), "\u00a0", " ").Replace(text)), &other); {
-		case err != nil:
-		case root == nil:
-			root = &other
-		case !sameShape(root, &other):
-			return nil
-		}
-	}
-	return root
-}
-
-func sameShape(a, b *yaml.Node) bool {
-	return a.Kind == b.Kind && slices.EqualFunc(a.Content, b.Content, sameShape)
 }
 
 func resolved(node *yaml.Node) *yaml.Node {
@@ -95,13 +35,13 @@ func (d *document) pairs(node *yaml.Node) ([]pair, error) {
 		return nil, nil
 	}
 	if node.Kind != yaml.MappingNode {
-		return nil, Place{d.path, node.Line}.errorf("expected lines of the form NAME: VALUE here%s", Unseen(node.Value))
+		return nil, input.Place{File: d.path, Line: node.Line}.Errorf("expected lines of the form NAME: VALUE here%s", input.WhitespaceHint(node.Value))
 	}
 	var merged, own []pair
 	for i := 0; i < len(node.Content); i += 2 {
-		key, value, at := resolved(node.Content[i]), resolved(node.Content[i+1]), Place{d.path, node.Content[i].Line}
+		key, value, at := resolved(node.Content[i]), resolved(node.Content[i+1]), input.Place{File: d.path, Line: node.Content[i].Line}
 		if key.Kind != yaml.ScalarNode {
-			return nil, at.errorf(`a value that starts with {{ needs quotes: "{{ name }}"`)
+			return nil, at.Errorf(`a value that starts with {{ needs quotes: "{{ name }}"`)
 		}
 		if key.ShortTag() != "!!merge" {
 			own = append(own, pair{key.Value, at, value})
@@ -191,7 +131,7 @@ func (d *document) variables(node *yaml.Node, into variables) error {
 }
 
 func parseVariables(path, text string, into variables) error {
-	root, err := ParseYAML(path, text)
+	root, err := input.ParseYAML(path, text)
 	if err != nil {
 		return err
 	}
@@ -209,7 +149,7 @@ func ParseMap(text string) (map[string]any, error) {
 }
 
 func (inv *Inventory) readYAMLHosts(path, text string) error {
-	root, err := ParseYAML(path, text)
+	root, err := input.ParseYAML(path, text)
 	if err != nil {
 		return err
 	}
@@ -248,7 +188,7 @@ func (d *document) members(node *yaml.Node) ([]pair, error) {
 	}
 	var pairs []pair
 	for _, item := range items {
-		pairs = append(pairs, pair{key: resolved(item).Value, at: Place{d.path, item.Line}})
+		pairs = append(pairs, pair{key: resolved(item).Value, at: input.Place{File: d.path, Line: item.Line}})
 	}
 	return pairs, nil
 }
@@ -266,7 +206,7 @@ func (inv *Inventory) readGroup(d *document, g *group, node *yaml.Node) error {
 		case "hosts", "children":
 			members, err = d.members(section.value)
 		default:
-			err = section.at.errorf("the group %s has the key %q: a group takes only hosts, children and vars, so check the indentation", g.name, section.key)
+			err = section.at.Errorf("the group %s has the key %q: a group takes only hosts, children and vars, so check the indentation", g.name, section.key)
 		}
 		for i := 0; i < len(members) && err == nil; i++ {
 			if m, vars := members[i], (variables{}); section.key == "hosts" {

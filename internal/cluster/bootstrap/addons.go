@@ -17,6 +17,7 @@ import (
 	"berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/cluster/spec"
 	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/ops/install"
 )
 
@@ -28,7 +29,7 @@ const (
 	recordPlugin      = "plugin"
 )
 
-func (s *Survey) readRecord(ctx context.Context, cluster install.Cluster) error {
+func (s *Survey) readRecord(ctx context.Context, cluster kube.Client) error {
 	var record corev1.ConfigMap
 	if err := cluster.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: recordName}, &record); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("read the ConfigMap %s: %w", recordName, err)
@@ -89,7 +90,7 @@ func (s *Survey) addonSteps(a *addons) (steps []Step) {
 
 func (s *Survey) apply(ctx context.Context, objects ...*unstructured.Unstructured) error {
 	for _, o := range objects {
-		err := s.withAPI(ctx, func(cluster install.Cluster) error {
+		err := s.withAPI(ctx, func(cluster kube.Client) error {
 			if namespaced, err := cluster.IsObjectNamespaced(o); err != nil {
 				return err
 			} else if namespaced && o.GetNamespace() == "" {

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/ops/install"
+	"berth.dev/berth/internal/kube"
 )
 
 const (
@@ -53,13 +53,13 @@ func (s *Survey) adminConfig(ctx context.Context, m *machine, address string) (*
 	}, nil
 }
 
-func (s *Survey) connectLead(ctx context.Context) (install.Cluster, error) {
+func (s *Survey) connectLead(ctx context.Context) (kube.Client, error) {
 	config, err := s.adminConfig(ctx, s.lead, s.localAPI())
 	if err != nil {
-		return install.Cluster{}, err
+		return kube.Client{}, err
 	}
 	config.Host = "https://" + s.apiOf(s.lead) // for messages
-	return install.ConnectConfig(ctx, config)
+	return kube.DialConfig(ctx, config)
 }
 
 func (s *Survey) checkReady(ctx context.Context, m *machine, address string) error {
@@ -81,7 +81,7 @@ func (s *Survey) checkReady(ctx context.Context, m *machine, address string) err
 }
 
 // withAPI tries a change until it goes through. While servers join or restart, a request may fail.
-func (s *Survey) withAPI(ctx context.Context, do func(install.Cluster) error) error {
+func (s *Survey) withAPI(ctx context.Context, do func(kube.Client) error) error {
 	return await(ctx, func() error {
 		cluster, err := s.connect(ctx)
 		if err == nil {
@@ -95,7 +95,7 @@ func (s *Survey) withAPI(ctx context.Context, do func(install.Cluster) error) er
 }
 
 func (s *Survey) awaitNode(ctx context.Context, name string, check func(*corev1.Node) error) error {
-	return s.withAPI(ctx, func(cluster install.Cluster) error {
+	return s.withAPI(ctx, func(cluster kube.Client) error {
 		node := &corev1.Node{}
 		if err := cluster.Get(ctx, client.ObjectKey{Name: name}, node); err != nil {
 			return err
@@ -105,7 +105,7 @@ func (s *Survey) awaitNode(ctx context.Context, name string, check func(*corev1.
 }
 
 func (s *Survey) editNode(ctx context.Context, name string, edit func(*corev1.Node)) error {
-	return s.withAPI(ctx, func(cluster install.Cluster) error {
+	return s.withAPI(ctx, func(cluster kube.Client) error {
 		node := &corev1.Node{}
 		if err := cluster.Get(ctx, client.ObjectKey{Name: name}, node); err != nil {
 			return err
@@ -118,7 +118,7 @@ func (s *Survey) editNode(ctx context.Context, name string, edit func(*corev1.No
 
 // deleteObjects returns once they are gone.
 func (s *Survey) deleteObjects(ctx context.Context, objects ...client.Object) error {
-	return s.withAPI(ctx, func(cluster install.Cluster) error {
+	return s.withAPI(ctx, func(cluster kube.Client) error {
 		for _, object := range objects {
 			err := cluster.Delete(ctx, object, client.GracePeriodSeconds(0))
 			if err == nil {

@@ -3,18 +3,18 @@ package bootstrap
 import (
 	"encoding/base64"
 
+	"berth.dev/berth/internal/bgpconfig"
 	"berth.dev/berth/internal/core/model"
-	"berth.dev/berth/internal/node/bgp"
 )
 
 // passwordDir holds the passwords of berth vip's routers, and nothing else, since its pod mounts it.
 const passwordDir = "/etc/berth/bgp"
 
 // vipRouters are a server's routers as berth vip takes them, and the files of their passwords.
-func vipRouters(m *machine) (flags []bgp.RouterFlag, files map[string]string) {
+func vipRouters(m *machine) (flags []bgpconfig.RouterFlag, files map[string]string) {
 	files = map[string]string{}
 	for _, router := range m.VIPRouters {
-		flag := bgp.RouterFlag{Spec: router.BGPRouterSpec}
+		flag := bgpconfig.RouterFlag{Spec: router.BGPRouterSpec}
 		if router.Password != "" {
 			flag.PasswordFile = passwordDir + "/" + router.Name()
 			files[flag.PasswordFile] = string(router.Password) + "\n"

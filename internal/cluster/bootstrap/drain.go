@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/ops/install"
+	"berth.dev/berth/internal/kube"
 )
 
 // annotationDrained tells berth's cordon from the operator's, which an upgrade leaves in place.
@@ -30,7 +30,7 @@ func (s *Survey) drain(ctx context.Context, name string) error {
 	}
 	// A pod that tolerates the cordon may be replaced on the same node, so only those that were there at first count.
 	var first []corev1.Pod
-	return s.withAPI(ctx, func(cluster install.Cluster) error {
+	return s.withAPI(ctx, func(cluster kube.Client) error {
 		// The pods of a node that has died never end.
 		var node corev1.Node
 		if err := cluster.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil || !nodeReady(node) {

@@ -14,7 +14,7 @@ import (
 	"berth.dev/berth/internal/base/format"
 	"berth.dev/berth/internal/cluster/spec"
 	"berth.dev/berth/internal/core/model"
-	"berth.dev/berth/internal/ops/install"
+	"berth.dev/berth/internal/kube"
 )
 
 // Offers maps nodes to addresses at which SSH reached them, and which the cluster does not know.
@@ -29,7 +29,7 @@ func (o Offers) String() string {
 }
 
 // Accept makes each address its node's external one.
-func (o Offers) Accept(ctx context.Context, cluster install.Cluster) error {
+func (o Offers) Accept(ctx context.Context, cluster kube.Client) error {
 	for node, addr := range o {
 		patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}}`, model.AnnotationExternalAddress, addr)
 		if err := cluster.Patch(ctx, &corev1.Node{ObjectMeta: named("", node)}, client.RawPatch(types.MergePatchType, patch), fieldManager); err != nil {
@@ -40,7 +40,7 @@ func (o Offers) Accept(ctx context.Context, cluster install.Cluster) error {
 }
 
 // LoadImage puts berth's image onto the nodes of an existing cluster. It changes no host unless all can take it.
-func LoadImage(ctx context.Context, cluster install.Cluster, spec *spec.Spec, options Options) (Offers, error) {
+func LoadImage(ctx context.Context, cluster kube.Client, spec *spec.Spec, options Options) (Offers, error) {
 	s := newSurvey(spec, options)
 	if err := s.LoginError(); err != nil {
 		return nil, err

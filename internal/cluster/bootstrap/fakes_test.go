@@ -20,7 +20,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/ops/install"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/sshclient"
 )
 
@@ -140,7 +140,7 @@ type fakeAPI struct {
 }
 
 func (f *fakeAPI) serve(s *Survey) {
-	s.connect = func(context.Context) (install.Cluster, error) { return install.Cluster{WithWatch: f}, nil }
+	s.connect = func(context.Context) (kube.Client, error) { return kube.Client{WithWatch: f}, nil }
 }
 
 func (f *fakeAPI) Get(_ context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {

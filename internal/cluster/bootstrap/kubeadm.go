@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/ops/install"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/sshclient"
 )
 
@@ -196,7 +196,7 @@ func (k kubeadm) createToken(ctx context.Context) (bootstrapToken, error) {
 		"auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
 		"expiration":        time.Now().Add(k.options.Timeout + time.Hour).UTC().Format(time.RFC3339),
 	}
-	return token, k.withAPI(ctx, func(cluster install.Cluster) error { return client.IgnoreAlreadyExists(cluster.Create(ctx, secret)) })
+	return token, k.withAPI(ctx, func(cluster kube.Client) error { return client.IgnoreAlreadyExists(cluster.Create(ctx, secret)) })
 }
 
 func (k kubeadm) forget(ctx context.Context, node string, ip netip.Addr) error {

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
-	"berth.dev/berth/internal/cluster/ansible"
+	"berth.dev/berth/internal/base/input"
 )
 
 // manifest is a file of objects to apply. One from a URL is read once it has been downloaded.
@@ -90,7 +90,7 @@ func (a *addons) parseSteps() []Step {
 }
 
 func (m *manifest) read(file string) error {
-	text, err := ansible.ReadText(file)
+	text, err := input.ReadText(file)
 	for old, with := range m.replace {
 		if err == nil && !strings.Contains(text, old) {
 			err = errors.New("berth cannot find this release's settings: set the network plugin to none, and give its manifest with --manifest")
@@ -110,7 +110,7 @@ func (m *manifest) read(file string) error {
 }
 
 func parseObjects(text string) (objects []*unstructured.Unstructured, err error) {
-	if err := ansible.CheckStream("its text", text); err != nil {
+	if err := input.CheckYAMLStream("its text", text); err != nil {
 		return nil, err
 	}
 	decoder := yaml.NewYAMLOrJSONDecoder(strings.NewReader(text), 4096)

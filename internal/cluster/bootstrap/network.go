@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"berth.dev/berth/internal/cluster/spec"
-	"berth.dev/berth/internal/ops/install"
+	"berth.dev/berth/internal/kube"
 )
 
 // pluginVersions are the releases of the network plugins, unless the user names one.
@@ -36,7 +36,7 @@ func (s *Survey) installs(plugin string) bool {
 // unlessInstalled looks again, since the cluster may have been down when it was surveyed.
 func (s *Survey) unlessInstalled(installPlugin func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
-		err := s.withAPI(ctx, func(cluster install.Cluster) error { return s.readRecord(ctx, cluster) })
+		err := s.withAPI(ctx, func(cluster kube.Client) error { return s.readRecord(ctx, cluster) })
 		if err != nil || s.record[recordPlugin] != "" {
 			return err
 		}

@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/core/model"
-	"berth.dev/berth/internal/ops/install"
+	"berth.dev/berth/internal/kube"
 )
 
 const (
@@ -92,7 +92,7 @@ func (s *Survey) prove(ctx context.Context) (err error) {
 		}
 		return err
 	}
-	err = s.withAPI(ctx, func(cluster install.Cluster) (err error) {
+	err = s.withAPI(ctx, func(cluster kube.Client) (err error) {
 		for _, o := range objects {
 			if o.GetUID() == "" {
 				err = errors.Join(err, client.IgnoreAlreadyExists(cluster.Create(ctx, o)))

@@ -20,6 +20,7 @@ import (
 	"berth.dev/berth/internal/base/format"
 	"berth.dev/berth/internal/cluster/ansible"
 	"berth.dev/berth/internal/cluster/spec"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/ops/install"
 	"berth.dev/berth/internal/sshclient"
 )
@@ -90,7 +91,7 @@ type Survey struct {
 	// record is what the last finished run left in the cluster.
 	record map[string]string
 	// connect gives a client of the lead's API server.
-	connect func(context.Context) (install.Cluster, error)
+	connect func(context.Context) (kube.Client, error)
 }
 
 // Offline takes every host for a blank machine, and connects to none.

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"berth.dev/berth/internal/bgpconfig"
 	"berth.dev/berth/internal/cluster/spec"
-	"berth.dev/berth/internal/node/bgp"
 )
 
 // distribution is what differs between K3s and kubeadm.
@@ -218,7 +218,7 @@ type VIP struct {
 	Address                   netip.Addr
 	Port                      int
 	Interface, Image, Program string
-	Routers                   []bgp.RouterFlag
+	Routers                   []bgpconfig.RouterFlag
 	// Routed is true if the routers alone are told of the address.
 	Routed bool
 }

@@ -13,16 +13,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/bgpconfig"
+	"berth.dev/berth/internal/bgpconfig/kubevip"
 	"berth.dev/berth/internal/cluster/ansible"
 	"berth.dev/berth/internal/core/model"
-	"berth.dev/berth/internal/kubevip"
-	"berth.dev/berth/internal/node/bgp"
 )
 
 // Router becomes a BGPRouter object, or a router of berth vip.
 type Router struct {
 	v1alpha1.BGPRouterSpec
-	Password bgp.Password `json:"-"`
+	Password bgpconfig.Password `json:"-"`
 }
 
 var notInNames = regexp.MustCompile(`[^a-z0-9]+`)
@@ -38,10 +38,10 @@ func newRouter(address string, asn, localASN int64) Router {
 
 func (s *Spec) checkRouters(routers []Router) {
 	for i, router := range routers {
-		if _, err := bgp.NewConfig("", router.BGPRouterSpec); err != nil && !ansible.IsPlaceholder(router.Address+router.SourceAddress+router.RouterID) {
+		if _, err := bgpconfig.NewConfig("", router.BGPRouterSpec); err != nil && !ansible.IsPlaceholder(router.Address+router.SourceAddress+router.RouterID) {
 			s.Problem("The BGP router %q: %v", router.Address, err)
 		}
-		if _, err := bgp.ParsePassword([]byte(router.Password)); err != nil && router.Password != "" {
+		if _, err := bgpconfig.ParsePassword([]byte(router.Password)); err != nil && router.Password != "" {
 			s.Problem("The BGP router %q: %v", router.Address, err)
 		}
 		if slices.ContainsFunc(routers[:i], func(other Router) bool { return other.Name() == router.Name() }) {
@@ -124,7 +124,7 @@ func readKubesprayVIPRouters(v vars) []Router {
 	const usualASN = 65000
 	localASN := cmp.Or(v.number("kube_vip_local_as"), usualASN)
 	single := newRouter(v.text("kube_vip_bgp_peeraddress"), cmp.Or(v.number("kube_vip_bgp_peeras"), usualASN), localASN)
-	single.Password = bgp.Password(v.text("kube_vip_bgp_peerpass"))
+	single.Password = bgpconfig.Password(v.text("kube_vip_bgp_peerpass"))
 	routers := []Router{single}
 	for i, text := range v.list("kube_vip_bgppeers") {
 		peer, err := kubevip.ParsePeer(text)
@@ -132,7 +132,7 @@ func readKubesprayVIPRouters(v vars) []Router {
 			v.fail("kube_vip_bgppeers", "peer %d: %v", i+1, err)
 		}
 		peer.Spec.LocalASN = localASN
-		routers = append(routers, Router{peer.Spec, bgp.Password(peer.Password)})
+		routers = append(routers, Router{peer.Spec, bgpconfig.Password(peer.Password)})
 	}
 	return v.vipRouters("kube_vip_bgp_enabled", routers)
 }
@@ -150,7 +150,7 @@ func readKubesprayPeer(v vars, peer, layer3 map[string]any) {
 	router := newRouter(ansible.Text(peer["peer_address"]), v.asNumber(name, peer["peer_asn"]), v.asNumber(name, peer["my_asn"]))
 	router.Port, router.HoldTime, router.Multihop = v.smallNumber(name, either("peer_port")), v.duration(name, either("hold_time")), ansible.Bool(peer["multihop"])
 	router.RouterID, router.SourceAddress = ansible.Text(peer["router_id"]), ansible.Text(peer["source_address"])
-	router.Password = bgp.Password(ansible.Text(peer["password"]))
+	router.Password = bgpconfig.Password(ansible.Text(peer["password"]))
 	for _, key := range slices.Sorted(maps.Keys(peer)) {
 		if !among(kubesprayPeerKeys, key) {
 			v.spec.Warn("The BGP peer %s has %s, which is not carried over: set it on its BGPRouter afterwards.", router.Address, key)

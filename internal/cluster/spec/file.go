@@ -12,6 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"berth.dev/berth/internal/base/input"
 	"berth.dev/berth/internal/cluster/ansible"
 	"berth.dev/berth/internal/sshclient"
 )
@@ -97,7 +98,7 @@ func (h *fileHost) UnmarshalYAML(node *yaml.Node) error {
 
 // LoadFile reads a cluster.yaml.
 func LoadFile(path string, o Overrides) (Source, error) {
-	text, err := ansible.ReadText(path)
+	text, err := input.ReadText(path)
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +106,7 @@ func LoadFile(path string, o Overrides) (Source, error) {
 }
 
 func parseFile(path, text string, o Overrides) (Source, error) {
-	root, err := ansible.ParseYAML(path, text)
+	root, err := input.ParseYAML(path, text)
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +117,7 @@ func parseFile(path, text string, o Overrides) (Source, error) {
 	if errs := checkShape(path, root, reflect.TypeOf(f)); len(errs) > 0 {
 		return nil, errors.Join(errs[:min(len(errs), maxFindings)]...)
 	}
-	if err := ansible.Decode(path, root, &f); err != nil {
+	if err := input.DecodeYAML(path, root, &f); err != nil {
 		return nil, err
 	}
 	if err := checkHostCount(path, len(f.Servers)+len(f.Agents)); err != nil {

@@ -9,54 +9,25 @@ import (
 	"strconv"
 	"strings"
 
+	"berth.dev/berth/internal/base/input"
 	"berth.dev/berth/internal/cluster/ansible"
+	"berth.dev/berth/internal/detect/k3s"
 )
 
-// K3s's flags, by kind. One that is in no list is passed on with a warning, since a newer K3s may have it.
 const (
-	k3sSwitches = `debug alsologtostderr with-node-id protect-kernel-defaults selinux docker rootless prefer-bundled-bin enable-pprof
-		disable-default-registry-endpoint nonroot-devices disable-apiserver-lb tls-san-security flannel-ipv6-masq flannel-external-ip cluster-init cluster-reset
-		etcd-expose-metrics etcd-disable-snapshots etcd-snapshot-compress etcd-s3 etcd-s3-skip-ssl-verify etcd-s3-insecure
-		disable-scheduler disable-cloud-controller disable-kube-proxy disable-network-policy disable-helm-controller disable-apiserver
-		disable-controller-manager disable-etcd disable-agent embedded-registry supervisor-metrics secrets-encryption no-flannel`
-	k3sLists = `tls-san cluster-cidr service-cidr cluster-dns disable no-deploy node-label node-taint node-ip node-external-ip
-		node-internal-dns node-external-dns airgap-extra-registry kubelet-arg kube-proxy-arg kube-apiserver-arg etcd-arg kube-scheduler-arg
-		kube-controller-manager-arg kube-controller-arg kube-cloud-controller-manager-arg kube-cloud-controller-arg helm-controller-arg`
-	k3sValues = `config v vmodule log bind-address https-listen-port advertise-address advertise-port data-dir service-node-port-range
-		cluster-domain flannel-backend egress-selector-mode servicelb-namespace write-kubeconfig write-kubeconfig-mode write-kubeconfig-group
-		helm-job-image token token-file agent-token agent-token-file server cluster-secret cluster-reset-restore-path
-		datastore-endpoint datastore-cafile datastore-certfile datastore-keyfile etcd-snapshot-name etcd-snapshot-schedule-cron
-		etcd-snapshot-retention etcd-snapshot-dir etcd-s3-endpoint etcd-s3-endpoint-ca etcd-s3-access-key etcd-s3-secret-key etcd-s3-bucket
-		etcd-s3-region etcd-s3-folder etcd-s3-timeout default-local-storage-path node-name image-credential-provider-bin-dir
-		image-credential-provider-config container-runtime-endpoint default-runtime image-service-endpoint pause-image snapshotter
-		private-registry system-default-registry resolv-conf flannel-iface flannel-conf flannel-cni-conf vpn-auth vpn-auth-file lb-server-port`
 	// k3sRefused would make a cluster that berth could not check, join or remove.
 	k3sRefused = `config data-dir datastore-endpoint token-file cluster-reset cluster-reset-restore-path rootless docker with-node-id
 		container-runtime-endpoint disable-agent disable-etcd disable-apiserver write-kubeconfig bind-address`
 	// k3sShared must be the same on every server.
 	k3sShared = `cluster-cidr service-cidr cluster-dns cluster-domain https-listen-port disable-cloud-controller disable-helm-controller
 		disable-network-policy secrets-encryption embedded-registry flannel-backend flannel-ipv6-masq flannel-external-ip egress-selector-mode`
-	// k3sAgentFlags are those of the lists above that k3s agent has. See https://docs.k3s.io/cli/agent.
-	k3sAgentFlags = `config debug v vmodule log alsologtostderr token token-file cluster-secret server data-dir
-		node-name with-node-id node-label node-taint node-ip node-external-ip node-internal-dns node-external-dns
-		image-credential-provider-bin-dir image-credential-provider-config selinux protect-kernel-defaults
-		container-runtime-endpoint default-runtime image-service-endpoint pause-image snapshotter private-registry
-		disable-default-registry-endpoint nonroot-devices airgap-extra-registry bind-address resolv-conf
-		flannel-iface flannel-conf flannel-cni-conf no-flannel kubelet-arg kube-proxy-arg vpn-auth vpn-auth-file
-		lb-server-port disable-apiserver-lb enable-pprof rootless prefer-bundled-bin docker`
 )
-
-func isK3sFlag(name string) bool { return among(k3sSwitches+" "+k3sLists+" "+k3sValues, name) }
-
-// IsK3sServerFlag reports whether only k3s server has a flag. A server skips a key of config.yaml that it
-// does not know, but an agent exits: see https://github.com/k3s-io/k3s/issues/6565.
-func IsK3sServerFlag(name string) bool { return isK3sFlag(name) && !among(k3sAgentFlags, name) }
 
 func among(list, name string) bool { return slices.Contains(strings.Fields(list), name) }
 
 // addK3sArguments reads flags, written as --a b, --a=b or --switch true.
 func (h *Host) addK3sArguments(text string) error {
-	words, err := ansible.Words(text)
+	words, err := input.Words(text)
 	if err != nil {
 		return err
 	}
@@ -70,7 +41,7 @@ func (h *Host) addK3sArguments(text string) error {
 		}
 		name, value, joined := strings.Cut(strings.TrimLeft(words[i], "-"), "=")
 		name = cmp.Or(short[name], name)
-		takesValue := among(k3sLists+" "+k3sValues, name)
+		takesValue := k3s.TakesValue(name)
 		switch last := i == len(words)-1; {
 		case joined:
 		case takesValue && last:
@@ -92,7 +63,7 @@ func (h *Host) addK3sArguments(text string) error {
 func (h *Host) addK3sConfig(config map[string]any) {
 	for _, key := range slices.Sorted(maps.Keys(config)) {
 		name := strings.TrimSuffix(key, "+")
-		if list, ok := config[key].([]any); ok && !among(k3sLists, name) {
+		if list, ok := config[key].([]any); ok && !k3s.IsList(name) {
 			h.K3s[name] = texts(list)
 			continue
 		}
@@ -107,11 +78,11 @@ func (h *Host) addK3sConfig(config map[string]any) {
 
 func (h *Host) setK3s(name, value string) {
 	switch {
-	case among(k3sLists, name):
+	case k3s.IsList(name):
 		list, _ := h.K3s[name].([]string)
 		addOnce(&list, value)
 		h.K3s[name] = list
-	case among(k3sSwitches, name):
+	case k3s.IsSwitch(name):
 		h.K3s[name] = ansible.Bool(value)
 	default:
 		h.K3s[name] = value
@@ -198,13 +169,13 @@ func (s *Spec) translateK3s(h *Host) {
 			s.Problem("berth cannot build a cluster with K3s's --%s: leave it out, or build the cluster another way and run berth install", name)
 		case name == "cloud-provider":
 			s.Problem("K3s has no flag --cloud-provider: leave it out, and give berth --cloud NAME")
-		case h.Role == Agent && IsK3sServerFlag(name) && name != "tls-san": // berth gives those names to the servers
+		case h.Role == Agent && k3s.IsServerFlag(name) && name != "tls-san": // berth gives those names to the servers
 			s.Problem("K3s's --%s is for servers only, and an agent exits when given it: "+
 				"move it from the agents' settings to the servers'", name)
-		case h.Role == Agent && !isK3sFlag(name):
+		case h.Role == Agent && !k3s.IsFlag(name):
 			s.Warn("berth does not know K3s's --%s, and passes it on. "+
 				"An agent exits on a flag that it does not know, so check the spelling.", name)
-		case !isK3sFlag(name):
+		case !k3s.IsFlag(name):
 			s.Warn("berth does not know K3s's --%s, and passes it on. "+
 				"A server skips a flag that it does not know, so check the spelling.", name)
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/bgpconfig"
 	"berth.dev/berth/internal/core/ipam"
 	"berth.dev/berth/internal/core/model"
 	"berth.dev/berth/internal/kube"
@@ -119,10 +120,10 @@ func (a *advertiser) amend(f facts, before, after []candidate) bool {
 }
 
 func (a *advertiser) configure() {
-	var configs []bgp.Config
+	var configs []bgpconfig.Config
 	var lacking []string
 	for _, r := range a.routing.Routers {
-		if config, err := bgp.NewConfig(r.Name, r.Spec); err == nil && r.usable() {
+		if config, err := bgpconfig.NewConfig(r.Name, r.Spec); err == nil && r.usable() {
 			config.Password = r.Password
 			configs = append(configs, config)
 		} else {

@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/bgpconfig"
 	"berth.dev/berth/internal/core/model"
-	"berth.dev/berth/internal/node/bgp"
 )
 
 // routing is what BGP needs from the API beyond the records. It is saved with them.
@@ -25,7 +25,7 @@ type routing struct {
 type router struct {
 	Name     string                 `json:"name"`
 	Spec     v1alpha1.BGPRouterSpec `json:"spec"`
-	Password bgp.Password           `json:"password,omitempty"`
+	Password bgpconfig.Password     `json:"password,omitempty"`
 	// Trouble says why the password that is asked for is not the one above.
 	Trouble string `json:"trouble,omitempty"`
 }
@@ -35,7 +35,7 @@ func (r router) usable() bool { return r.Spec.PasswordKey == "" || r.Password !=
 // chooseRouters keeps a router's last settings through a mistake. The passwords are nil until the Secret has been looked for.
 func chooseRouters(all, last []router, passwords map[string][]byte, nodeLabels map[string]string) (chosen []router) {
 	for _, next := range all {
-		_, invalid := bgp.NewConfig(next.Name, next.Spec) // the controller reports it
+		_, invalid := bgpconfig.NewConfig(next.Name, next.Spec) // the controller reports it
 		if key := next.Spec.PasswordKey; key != "" {
 			next.Password, next.Trouble = passwordAt(passwords, key)
 		}
@@ -54,10 +54,10 @@ func chooseRouters(all, last []router, passwords map[string][]byte, nodeLabels m
 	return chosen
 }
 
-func passwordAt(passwords map[string][]byte, key string) (password bgp.Password, trouble string) {
+func passwordAt(passwords map[string][]byte, key string) (password bgpconfig.Password, trouble string) {
 	secret := "The Secret " + model.Namespace + "/" + model.SecretBGP
 	data, found := passwords[key]
-	password, err := bgp.ParsePassword(data)
+	password, err := bgpconfig.ParsePassword(data)
 	switch {
 	case passwords == nil:
 		return "", secret + " has not been read yet. If this lasts, run berth install to repair the agents' rights."

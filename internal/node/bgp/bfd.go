@@ -3,6 +3,8 @@ package bgp
 import (
 	"math"
 	"time"
+
+	"berth.dev/berth/internal/bgpconfig"
 )
 
 // bfdState is a state of RFC 5880.
@@ -77,7 +79,7 @@ func parseBFD(data []byte) (bfdPacket, bool) {
 
 // detector is the state machine of one asynchronous BFD session. It does no I/O.
 type detector struct {
-	BFD
+	bgpconfig.BFD
 	state       bfdState
 	diagnostic  uint8
 	mine, yours uint32
@@ -89,9 +91,9 @@ type detector struct {
 }
 
 // newDetector resumes an earlier run's session if yours is not zero.
-func newDetector(timers BFD, mine, yours uint32) *detector {
+func newDetector(timers bgpconfig.BFD, mine, yours uint32) *detector {
 	d := &detector{BFD: timers, state: bfdDown, mine: mine, yours: yours}
-	d.heard = bfdPacket{state: bfdDown, multiplier: defaultMultiplier, transmit: bfdSlowInterval, receive: time.Microsecond}
+	d.heard = bfdPacket{state: bfdDown, multiplier: bgpconfig.DefaultMultiplier, transmit: bfdSlowInterval, receive: time.Microsecond}
 	if yours != 0 {
 		d.state, d.polling = bfdUp, true
 	}

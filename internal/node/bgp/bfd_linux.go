@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"berth.dev/berth/internal/bgpconfig"
 )
 
 // The ports of RFC 5881 and RFC 5883.
@@ -47,7 +49,7 @@ type bfdSession struct {
 	packet, control [64]byte
 }
 
-func openBFD(ctx context.Context, config Config, p path, stateDir string, changed func(up, failed bool)) (*bfdSession, error) {
+func openBFD(ctx context.Context, config bgpconfig.Config, p path, stateDir string, changed func(up, failed bool)) (*bfdSession, error) {
 	b := &bfdSession{
 		to: socketAddr(p.remote, bfdPort), multihop: config.Multihop || p.routed, changed: changed,
 		file: filepath.Join(stateDir, fmt.Sprintf("bfd-%s-%s.json", p.local, p.remote)),

@@ -3,9 +3,11 @@ package bgp
 import (
 	"testing"
 	"time"
+
+	"berth.dev/berth/internal/bgpconfig"
 )
 
-var testBFD = BFD{Transmit: 300 * time.Millisecond, Receive: 300 * time.Millisecond, Multiplier: 3}
+var testBFD = bgpconfig.BFD{Transmit: 300 * time.Millisecond, Receive: 300 * time.Millisecond, Multiplier: 3}
 
 // exchange passes packets both ways, through their encoding, until nothing more would change.
 func exchange(t *testing.T, a, b *detector) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"berth.dev/berth/internal/base/wait"
+	"berth.dev/berth/internal/bgpconfig"
 	"berth.dev/berth/internal/core/model"
 )
 
@@ -24,20 +25,20 @@ const (
 
 // conversation is one TCP connection to a router.
 type conversation struct {
-	config Config
+	config bgpconfig.Config
 	conn   net.Conn
 	reader *bufio.Reader
 
 	// These are agreed in the handshake.
 	hold            time.Duration
-	families        Families
+	families        bgpconfig.Families
 	gracefulRestart bool
 	encoder         encoder
 
 	sent map[netip.Prefix]Attributes
 }
 
-func newConversation(config Config, conn net.Conn) *conversation {
+func newConversation(config bgpconfig.Config, conn net.Conn) *conversation {
 	return &conversation{config: config, conn: conn, reader: bufio.NewReaderSize(conn, readBuffer), sent: map[netip.Prefix]Attributes{}}
 }
 
@@ -82,7 +83,7 @@ func (c *conversation) expect(want byte) ([]byte, error) {
 }
 
 func (c *conversation) agree(ours, theirs open) error {
-	c.hold, c.families = min(ours.hold, theirs.hold), ours.families.and(theirs.families)
+	c.hold, c.families = min(ours.hold, theirs.hold), ours.families.Intersect(theirs.families)
 	c.gracefulRestart = ours.gracefulRestart && theirs.gracefulRestart
 	c.encoder = encoder{
 		localASN: ours.asn, internal: ours.asn == theirs.asn, fourByteAS: theirs.fourByteAS,
@@ -92,15 +93,17 @@ func (c *conversation) agree(ours, theirs open) error {
 	case theirs.asn != c.config.ASN:
 		return troubleOf(model.SessionWrongASN, "The router says that it is AS %d, not AS %d: set asn to %[1]d, or correct the address.", theirs.asn, c.config.ASN).
 			telling(notification{code: errorOpen, subcode: openBadAS})
-	case c.families == Families{}:
-		return troubleOf(model.SessionNoCommonFamily, "The router takes none of the families %v from this node: turn one on for this neighbour, or correct families.", ours.families.list()).
-			telling(notification{errorOpen, openBadCapability, ours.families.capabilities()})
+	case c.families == bgpconfig.Families{}:
+		return troubleOf(model.SessionNoCommonFamily, "The router takes none of the families %v from this node: turn one on for this neighbour, or correct families.", ours.families.List()).
+			telling(notification{errorOpen, openBadCapability, capabilitiesOf(ours.families)})
 	}
 	return nil
 }
 
 // carried are the families whose routes reach the router.
-func (c *conversation) carried() Families { return c.families.and(c.encoder.routable()) }
+func (c *conversation) carried() bgpconfig.Families {
+	return c.families.Intersect(c.encoder.routable())
+}
 
 // surroundings is what an established conversation listens and reports to.
 type surroundings struct {
@@ -109,7 +112,7 @@ type surroundings struct {
 	hops    func() nextHops
 	moved   <-chan struct{}
 	bfdLost <-chan struct{}
-	report  func(carried Families, routes int)
+	report  func(carried bgpconfig.Families, routes int)
 }
 
 // run keeps the router up to date until ctx ends or the session does. Nothing reads from the connection afterwards.
@@ -169,7 +172,7 @@ func (c *conversation) speak(ctx context.Context, s surroundings, refresh <-chan
 
 	c.encoder.hops = s.hops()
 	out := c.updates(s.table.take(feed, true), true)
-	for _, afi := range c.families.afis() {
+	for _, afi := range afisOf(c.families) {
 		out = append(out, withdrawal(afi, nil)...)
 	}
 	requests, rested := refresh, (<-chan time.Time)(nil)
@@ -219,7 +222,7 @@ func (c *conversation) updates(changes []change, again bool) (messages []byte) {
 	carried, reached, withdrawn := c.carried(), map[group][]netip.Prefix{}, map[byte][]netip.Prefix{}
 	for _, news := range changes {
 		before, known := c.sent[news.prefix]
-		switch key, wanted := (group{afiOf(news.prefix), news.Attributes}), news.wanted && carried.has(news.prefix.Addr()); {
+		switch key, wanted := (group{afiOf(news.prefix), news.Attributes}), news.wanted && carried.Has(news.prefix.Addr()); {
 		case wanted && (again || !known || before != news.Attributes):
 			c.sent[news.prefix], reached[key] = news.Attributes, append(reached[key], news.prefix)
 		case !wanted && known:

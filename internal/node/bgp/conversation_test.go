@@ -14,11 +14,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"berth.dev/berth/internal/bgpconfig"
 	"berth.dev/berth/internal/core/model"
 )
 
 var (
-	testConfig = Config{Name: "tor", ASN: 64496, LocalASN: 65536, Hold: 9 * time.Second, Restart: time.Minute, Families: Families{true, true}}
+	testConfig = bgpconfig.Config{Name: "tor", ASN: 64496, LocalASN: 65536, Hold: 9 * time.Second, Restart: time.Minute, Families: bgpconfig.Families{IPv4: true, IPv6: true}}
 	testHops   = nextHops{ipv4: netip.MustParseAddr("192.0.2.11"), ipv6: netip.MustParseAddr("2001:db8::11")}
 )
 
@@ -87,7 +88,7 @@ func TestManyRoutesFitTheirMessages(t *testing.T) {
 }
 
 func TestAnOpenMessageReadsBack(t *testing.T) {
-	valid := open{asn: 65536, id: testHops.ipv4, families: Families{true, true}, fourByteAS: true, extendedNextHop: true, gracefulRestart: true}
+	valid := open{asn: 65536, id: testHops.ipv4, families: bgpconfig.Families{IPv4: true, IPv6: true}, fourByteAS: true, extendedNextHop: true, gracefulRestart: true}
 	if got, err := parseOpen(valid.encode()[headerSize:]); got != valid || err != nil {
 		t.Fatalf("got %+v, %v", got, err)
 	}
@@ -121,7 +122,7 @@ func converse(t *testing.T, says ...[]byte) *router {
 		c := newConversation(testConfig, near)
 		err := c.handshake(testHops.ipv4, false, true)
 		if err == nil {
-			err = c.run(ctx, surroundings{table: r.table, hops: func() nextHops { return testHops }, report: func(Families, int) {}})
+			err = c.run(ctx, surroundings{table: r.table, hops: func() nextHops { return testHops }, report: func(bgpconfig.Families, int) {}})
 		}
 		r.ended <- explain(err, false)
 	}()
@@ -137,7 +138,7 @@ func (r *router) news() (messages [][]byte) {
 }
 
 func hello(asn uint32) []byte {
-	return append(open{asn: asn, id: testHops.ipv4, hold: time.Minute, families: Families{IPv4: true}, fourByteAS: true}.encode(), frame(typeKeepalive, nil)...)
+	return append(open{asn: asn, id: testHops.ipv4, hold: time.Minute, families: bgpconfig.Families{IPv4: true}, fourByteAS: true}.encode(), frame(typeKeepalive, nil)...)
 }
 
 func TestARouterHearsOnlyWhatChanged(t *testing.T) {
@@ -194,7 +195,7 @@ func TestFaultsGetTheirOwnStates(t *testing.T) {
 }
 
 func TestARouterIsToldWhichFamiliesItLacks(t *testing.T) {
-	err := newConversation(testConfig, nil).agree(open{families: Families{IPv6: true}}, open{asn: testConfig.ASN, families: Families{IPv4: true}})
+	err := newConversation(testConfig, nil).agree(open{families: bgpconfig.Families{IPv6: true}}, open{asn: testConfig.ASN, families: bgpconfig.Families{IPv4: true}})
 	if got, want := explain(err, false).farewell.encode(), frame(typeNotification, unhex(t, "0207 0104 00020001")); !bytes.Equal(got, want) {
 		t.Errorf("got %x, want %x", got, want)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"berth.dev/berth/internal/bgpconfig"
 	"berth.dev/berth/internal/core/model"
 )
 
@@ -19,7 +20,7 @@ const (
 
 var errNoMD5 = errors.New("the kernel refuses TCP-MD5")
 
-func dial(ctx context.Context, p path, port uint16, password Password, timeout time.Duration) (net.Conn, error) {
+func dial(ctx context.Context, p path, port uint16, password bgpconfig.Password, timeout time.Duration) (net.Conn, error) {
 	dialer := net.Dialer{Timeout: timeout, KeepAlive: -1, LocalAddr: net.TCPAddrFromAddrPort(socketAddr(p.local, 0))}
 	dialer.Control = p.control(func(fd int) error {
 		if password != "" && setPassword(fd, p.remote, password) != nil {
@@ -31,7 +32,7 @@ func dial(ctx context.Context, p path, port uint16, password Password, timeout t
 }
 
 // setPassword signs the connection as RFC 2385 describes.
-func setPassword(fd int, remote netip.Addr, password Password) error {
+func setPassword(fd int, remote netip.Addr, password bgpconfig.Password) error {
 	signature := unix.TCPMD5Sig{Keylen: uint16(len(password))}
 	copy(signature.Key[:], password)
 	// The address follows the port, and for IPv6 the flow label.
@@ -46,7 +47,7 @@ func setPassword(fd int, remote netip.Addr, password Password) error {
 
 // whyNoConnection tells the causes apart. A router drops a badly signed packet in
 // silence, and the node drops an unsigned reset, so a silence calls for more probes.
-func whyNoConnection(ctx context.Context, c Config, p path, err error) *trouble {
+func whyNoConnection(ctx context.Context, c bgpconfig.Config, p path, err error) *trouble {
 	closed := troubleOf(model.SessionPortClosed, "Nothing listens on port %d of %s: turn BGP on at the router, or correct address or port.", c.Port, c.Peer())
 	var timeout net.Error
 	switch {

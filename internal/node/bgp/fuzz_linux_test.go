@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"berth.dev/berth/internal/bgpconfig"
 )
 
 func FuzzStateFiles(f *testing.F) {
@@ -23,7 +25,7 @@ func FuzzStateFiles(f *testing.F) {
 			}
 		}
 		s := NewSpeaker(Options{Role: VIP, StateDir: dir, Log: slog.New(slog.DiscardHandler)})
-		newSharing(s).exchange([]Config{testConfig})
+		newSharing(s).exchange([]bgpconfig.Config{testConfig})
 		c := newConversation(testConfig, nil)
 		c.families, c.encoder.hops = testConfig.Families, testHops
 		requireMessages(t, c.updates(s.table.take(s.table.follow(testConfig.Name), true), true))

@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"testing"
 	"time"
+
+	"berth.dev/berth/internal/bgpconfig"
 )
 
 // replay is a connection on which a router says some bytes and hangs up.
@@ -33,7 +35,7 @@ func requireMessages(t *testing.T, data []byte) {
 }
 
 func FuzzMessages(f *testing.F) {
-	all := open{asn: 64496, id: testHops.ipv4, families: Families{true, true}, fourByteAS: true, extendedNextHop: true, gracefulRestart: true}
+	all := open{asn: 64496, id: testHops.ipv4, families: bgpconfig.Families{IPv4: true, IPv6: true}, fourByteAS: true, extendedNextHop: true, gracefulRestart: true}
 	f.Add(all.encode()[headerSize:], withdrawal(afiIPv6, nil))
 	f.Add([]byte("\x04\xfb\xf0\x00\x5a\xc0\x00\x02\x01\xff\xff\x00\x05\x02\x00\x02\x02\x00"), notification{code: errorCease}.encode())
 	f.Fuzz(func(t *testing.T, opening, rest []byte) {
@@ -41,7 +43,7 @@ func FuzzMessages(f *testing.F) {
 		c := newConversation(testConfig, replay{says: bytes.NewReader(says)})
 		err := c.handshake(testHops.ipv4, true, true)
 		if err == nil {
-			if c.hold > testConfig.Hold || c.hold > 0 && c.hold < 3*time.Second || c.families == (Families{}) {
+			if c.hold > testConfig.Hold || c.hold > 0 && c.hold < 3*time.Second || c.families == (bgpconfig.Families{}) {
 				t.Fatalf("agreed on %+v", c)
 			}
 			err = c.listen(t.Context(), make(chan struct{}))
@@ -63,22 +65,6 @@ func FuzzBFD(f *testing.F) {
 			if _, valid := parseBFD(node.packet(false).encode()); !valid || node.interval() < testBFD.Transmit || node.detectionTime() < testBFD.Receive {
 				t.Fatalf("got %+v", node)
 			}
-		}
-	})
-}
-
-func FuzzRouterFlag(f *testing.F) {
-	f.Add("address=192.0.2.1,asn=64496,localASN=64497,sourceAddress=192.0.2.0/24,holdTime=9s,bfd.multiplier=5,passwordFile=/a b")
-	f.Add(" Address = fe80::1%eth1,asn=1,localasn=1,families=IPv4+IPv6,routerID=192.0.2.9,restartTime=0s,multihop,bfd")
-	f.Fuzz(func(t *testing.T, text string) {
-		config, err := configOf(text)
-		if err != nil {
-			return
-		}
-		// A manifest carries the flag as String writes it.
-		flag, _ := ParseRouterFlag(text)
-		if again, err := configOf(flag.String()); err != nil || again != config {
-			t.Fatalf("%q gives %+v, %v; want %+v", flag, again, err, config)
 		}
 	})
 }

@@ -8,6 +8,8 @@ import (
 	"math"
 	"net/netip"
 	"time"
+
+	"berth.dev/berth/internal/bgpconfig"
 )
 
 // The messages of RFC 4271 and RFC 2918.
@@ -33,8 +35,6 @@ const (
 	afiIPv4     = 1
 	afiIPv6     = 2
 	safiUnicast = 1
-	// asTrans stands in for an AS number that needs four bytes (RFC 6793).
-	asTrans = 23456
 
 	parameterCapabilities = 2
 
@@ -78,7 +78,7 @@ type open struct {
 	asn      uint32
 	hold     time.Duration
 	id       netip.Addr
-	families Families
+	families bgpconfig.Families
 	// extendedNextHop is IPv4 routes by an IPv6 next hop (RFC 8950).
 	fourByteAS, extendedNextHop, gracefulRestart bool
 	// restart and restarted are only sent.
@@ -88,12 +88,12 @@ type open struct {
 
 func twoByteAS(asn uint32) uint16 {
 	if asn > math.MaxUint16 {
-		return asTrans
+		return bgpconfig.ASTrans
 	}
 	return uint16(asn)
 }
 
-func (f Families) afis() (afis []byte) {
+func afisOf(f bgpconfig.Families) (afis []byte) {
 	if f.IPv4 {
 		afis = append(afis, afiIPv4)
 	}
@@ -103,15 +103,15 @@ func (f Families) afis() (afis []byte) {
 	return afis
 }
 
-func (f Families) capabilities() (list []byte) {
-	for _, afi := range f.afis() {
+func capabilitiesOf(f bgpconfig.Families) (list []byte) {
+	for _, afi := range afisOf(f) {
 		list = append(list, capabilityFamily, 4, 0, afi, 0, safiUnicast)
 	}
 	return list
 }
 
 func (o open) encode() []byte {
-	capabilities := o.families.capabilities()
+	capabilities := capabilitiesOf(o.families)
 	add := func(code byte, value ...byte) {
 		capabilities = append(append(capabilities, code, byte(len(value))), value...)
 	}
@@ -120,7 +120,7 @@ func (o open) encode() []byte {
 	if o.restarted {
 		be.PutUint16(restart, be.Uint16(restart)|restartedBit)
 	}
-	for _, afi := range o.families.afis() {
+	for _, afi := range afisOf(o.families) {
 		// kube-proxy forwards whatever the speaker does.
 		restart = append(restart, 0, afi, safiUnicast, forwardingKept)
 	}

@@ -14,6 +14,7 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
+	"berth.dev/berth/internal/bgpconfig"
 	"berth.dev/berth/internal/core/model"
 	"berth.dev/berth/internal/node/netconf"
 )
@@ -85,7 +86,7 @@ func onLink(network netconf.Network, name string, remote netip.Addr) (path, erro
 }
 
 // findPath asks the kernel for the way to a router that has an address.
-func findPath(e Endpoint, network netconf.Network) (path, error) {
+func findPath(e bgpconfig.Endpoint, network netconf.Network) (path, error) {
 	if e.Address.Is6() && e.Address.IsLinkLocalUnicast() {
 		return onLink(network, e.Interface, e.Address)
 	}

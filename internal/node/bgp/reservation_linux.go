@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"berth.dev/berth/internal/bgpconfig"
 	"berth.dev/berth/internal/core/model"
 	"berth.dev/berth/internal/node/netconf"
 )
@@ -50,7 +51,7 @@ func (s *session) mayReserve() bool {
 
 // takenByBerth reports whether the existing connection is berth vip's, or that of another BGPRouter.
 func (s *session) takenByBerth(localAddress string) bool {
-	connected := func(endpoint Endpoint, status Status) bool {
+	connected := func(endpoint bgpconfig.Endpoint, status Status) bool {
 		sameRouter := endpoint.Address == s.config.Address && endpoint.Port == s.config.Port
 		return sameRouter && status.LocalAddress == localAddress && status.State != model.SessionTaken
 	}

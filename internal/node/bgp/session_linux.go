@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"berth.dev/berth/internal/base/wait"
+	"berth.dev/berth/internal/bgpconfig"
 	"berth.dev/berth/internal/core/model"
 )
 
@@ -27,7 +28,7 @@ var errLeaving = errors.New("the router is no longer wanted")
 // session keeps connecting to one router.
 type session struct {
 	speaker *Speaker
-	config  Config
+	config  bgpconfig.Config
 	log     *slog.Logger
 	stop    context.CancelCauseFunc
 	done    chan struct{}
@@ -138,11 +139,11 @@ func (s *session) converse(ctx context.Context, c *conversation, p path) error {
 	case <-s.bfdLost: // that was about an earlier connection
 	default:
 	}
-	s.log.Info("the BGP session is established", "from", p.local, "families", c.families.list(), "gracefulRestart", c.gracefulRestart)
+	s.log.Info("the BGP session is established", "from", p.local, "families", c.families.List(), "gracefulRestart", c.gracefulRestart)
 	return c.run(ctx, surroundings{
 		table: s.speaker.table, moved: s.moved, bfdLost: s.bfdLost,
 		hops: func() nextHops { return p.hops(s.speaker.currentNetwork()) },
-		report: func(carried Families, routes int) {
+		report: func(carried bgpconfig.Families, routes int) {
 			s.update(func(status *Status) {
 				if status.State != model.SessionEstablished {
 					status.Establishments++
@@ -161,7 +162,7 @@ func (s *session) fail(t *trouble) {
 		s.causeAt = time.Now()
 	}
 	if s.update(func(status *Status) {
-		status.State, status.Message, status.Families, status.Routes, status.GracefulRestart = t.state, t.message, Families{}, 0, false
+		status.State, status.Message, status.Families, status.Routes, status.GracefulRestart = t.state, t.message, bgpconfig.Families{}, 0, false
 	}) {
 		s.log.Warn(t.message, "state", t.state)
 	}
@@ -183,7 +184,7 @@ func (s *session) update(edit func(*Status)) bool {
 
 // startBFD leaves a session that is on this path already alone: it outlasts BGP's connections.
 func (s *session) startBFD(ctx context.Context, p path) {
-	if s.config.BFD == (BFD{}) || s.closeBFD != nil && s.bfdPath == p {
+	if s.config.BFD == (bgpconfig.BFD{}) || s.closeBFD != nil && s.bfdPath == p {
 		return
 	}
 	s.stopBFD(0)

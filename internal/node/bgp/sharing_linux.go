@@ -7,6 +7,8 @@ import (
 	"reflect"
 	"slices"
 	"time"
+
+	"berth.dev/berth/internal/bgpconfig"
 )
 
 const (
@@ -18,9 +20,9 @@ const (
 
 // shared is what one daemon tells the other of a session: berth vip its status, and the agent its routes.
 type shared struct {
-	Endpoint Endpoint `json:"endpoint"`
-	Status   Status   `json:"status,omitzero"`
-	Routes   []Route  `json:"routes,omitempty"`
+	Endpoint bgpconfig.Endpoint `json:"endpoint"`
+	Status   Status             `json:"status,omitzero"`
+	Routes   []Route            `json:"routes,omitempty"`
 	// Carrying is true once berth vip has read the agent's routes.
 	Carrying bool `json:"carrying,omitempty"`
 }
@@ -44,14 +46,14 @@ type sharing struct {
 func newSharing(s *Speaker) *sharing { return &sharing{Speaker: s} }
 
 // exchange reads the other's file and writes this daemon's. It returns the status of each router that is berth vip's.
-func (s *sharing) exchange(wanted []Config) map[string]Status {
+func (s *sharing) exchange(wanted []bgpconfig.Config) map[string]Status {
 	s.hear()
 	lent := map[string]Status{}
 	if s.Role == VIP {
 		s.carry(wanted)
 		return lent
 	}
-	var configs []Config
+	var configs []bgpconfig.Config
 	for _, config := range wanted {
 		// The agent takes the session back before the router gives up on it.
 		theirs, found := s.find(config, config.Restart/2)
@@ -88,7 +90,7 @@ func (s *sharing) hear() {
 }
 
 // find returns what the other daemon says of a session, unless it has been silent for too long.
-func (s *sharing) find(config Config, patience time.Duration) (shared, bool) {
+func (s *sharing) find(config bgpconfig.Config, patience time.Duration) (shared, bool) {
 	i := slices.IndexFunc(s.heard, func(theirs shared) bool { return theirs.Endpoint == config.Endpoint })
 	if i < 0 || time.Since(s.heardAt) > max(patience, leastPatience) {
 		return shared{}, false
@@ -97,7 +99,7 @@ func (s *sharing) find(config Config, patience time.Duration) (shared, bool) {
 }
 
 // carry is berth vip's part.
-func (s *sharing) carry(wanted []Config) {
+func (s *sharing) carry(wanted []bgpconfig.Config) {
 	var routes []Route
 	var told []shared
 	statuses := s.Statuses()
@@ -117,9 +119,9 @@ func (s *sharing) carry(wanted []Config) {
 }
 
 // lend is the agent's part.
-func (s *sharing) lend(configs []Config) {
+func (s *sharing) lend(configs []bgpconfig.Config) {
 	told := s.told
-	sameRouters := slices.EqualFunc(configs, told, func(c Config, t shared) bool { return c.Endpoint == t.Endpoint && c.Name == t.Status.Router })
+	sameRouters := slices.EqualFunc(configs, told, func(c bgpconfig.Config, t shared) bool { return c.Endpoint == t.Endpoint && c.Name == t.Status.Router })
 	if version := s.table.currentVersion(); !sameRouters || version != s.lentVersion {
 		told, s.lentVersion = nil, version
 		for _, config := range configs {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"berth.dev/berth/internal/base/wait"
+	"berth.dev/berth/internal/bgpconfig"
 	"berth.dev/berth/internal/core/model"
 	"berth.dev/berth/internal/node/netconf"
 )
@@ -32,7 +33,7 @@ type Speaker struct {
 
 	mu       sync.Mutex
 	network  netconf.Network
-	wanted   []Config
+	wanted   []bgpconfig.Config
 	sessions map[string]*session
 	// elsewhere has the status of each router that has no session here.
 	elsewhere map[string]Status
@@ -68,7 +69,7 @@ func (s *Speaker) currentNetwork() netconf.Network {
 }
 
 // Configure replaces the routers. Set the routes first: a router drops those from before a restart that a new session lacks.
-func (s *Speaker) Configure(configs []Config) {
+func (s *Speaker) Configure(configs []bgpconfig.Config) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !slices.Equal(s.wanted, configs) {
@@ -99,7 +100,7 @@ func (s *Speaker) Advertised() []netip.Addr {
 	statuses := s.Statuses()
 	return s.table.ownersOf(func(route Route) bool {
 		return slices.ContainsFunc(statuses, func(status Status) bool {
-			return route.goesTo(status.Router) && status.Families.has(route.Prefix.Addr())
+			return route.goesTo(status.Router) && status.Families.Has(route.Prefix.Addr())
 		})
 	})
 }
@@ -131,7 +132,7 @@ func (s *Speaker) Run(ctx context.Context) {
 }
 
 // reconcile touches only the sessions whose Config changed. Those in elsewhere are berth vip's.
-func (s *Speaker) reconcile(ctx context.Context, wanted []Config, elsewhere map[string]Status) {
+func (s *Speaker) reconcile(ctx context.Context, wanted []bgpconfig.Config, elsewhere map[string]Status) {
 	s.stop(wanted, func(running *session) bool {
 		_, lent := elsewhere[running.config.Name]
 		return lent || !slices.Contains(wanted, running.config)
@@ -158,7 +159,7 @@ func (s *Speaker) reconcile(ctx context.Context, wanted []Config, elsewhere map[
 	}
 }
 
-func (s *Speaker) sessionWith(endpoint Endpoint) *session {
+func (s *Speaker) sessionWith(endpoint bgpconfig.Endpoint) *session {
 	for _, running := range s.sessions {
 		if running.config.Endpoint == endpoint {
 			return running
@@ -175,14 +176,14 @@ func initialStatus(r reservation) Status {
 	return Status{State: model.SessionConnecting}
 }
 
-func (s *Speaker) start(ctx context.Context, config Config) *session {
+func (s *Speaker) start(ctx context.Context, config bgpconfig.Config) *session {
 	ctx, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	started := &session{
 		speaker: s, config: config, log: s.Log.With("router", config.Name), stop: stop, restarted: true,
 		done: make(chan struct{}), moved: make(chan struct{}, 1), bfdLost: make(chan struct{}, 1),
 		reservation: s.reserved[config.Name], status: initialStatus(s.reserved[config.Name]),
 	}
-	if config.BFD != (BFD{}) {
+	if config.BFD != (bgpconfig.BFD{}) {
 		started.status.BFD = model.BFDDown
 	}
 	go started.run(ctx)
@@ -190,13 +191,13 @@ func (s *Speaker) start(ctx context.Context, config Config) *session {
 }
 
 // stop ends some sessions and waits for them. One that a wanted Config can take over ends as for a restart.
-func (s *Speaker) stop(wanted []Config, chosen func(*session) bool) {
+func (s *Speaker) stop(wanted []bgpconfig.Config, chosen func(*session) bool) {
 	var stopped []*session
 	for _, running := range s.sessions { // only Run changes the map
 		if !chosen(running) {
 			continue
 		}
-		if stopped = append(stopped, running); slices.ContainsFunc(wanted, func(c Config) bool { return c.succeeds(running.config) }) {
+		if stopped = append(stopped, running); slices.ContainsFunc(wanted, func(c bgpconfig.Config) bool { return c.CanResume(running.config) }) {
 			running.stop(nil)
 		} else {
 			running.stop(errLeaving)

@@ -1,6 +1,9 @@
 package bgp
 
-import "berth.dev/berth/internal/core/model"
+import (
+	"berth.dev/berth/internal/bgpconfig"
+	"berth.dev/berth/internal/core/model"
+)
 
 // Status is how a session fares.
 type Status struct {
@@ -9,9 +12,9 @@ type Status struct {
 	Message      string             `json:"message,omitempty"`
 	LocalAddress string             `json:"localAddress,omitempty"`
 	// Families are those whose routes reach the router.
-	Families        Families `json:"families"`
-	BFD             string   `json:"bfd,omitempty"`
-	GracefulRestart bool     `json:"gracefulRestart,omitempty"`
+	Families        bgpconfig.Families `json:"families"`
+	BFD             string             `json:"bfd,omitempty"`
+	GracefulRestart bool               `json:"gracefulRestart,omitempty"`
 
 	// Routes counts the prefixes that the router has been sent, and Establishments how often the session came up.
 	Routes         int `json:"routes"`
@@ -22,6 +25,6 @@ type Status struct {
 func (s Status) Session() model.Session {
 	return model.Session{
 		Router: s.Router, State: s.State, Message: s.Message, LocalAddress: s.LocalAddress,
-		Families: s.Families.list(), BFD: s.BFD, GracefulRestart: s.GracefulRestart,
+		Families: s.Families.List(), BFD: s.BFD, GracefulRestart: s.GracefulRestart,
 	}
 }

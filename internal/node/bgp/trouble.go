@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 
+	"berth.dev/berth/internal/bgpconfig"
 	"berth.dev/berth/internal/core/model"
 )
 
@@ -34,7 +35,7 @@ func violation(n notification, format string, args ...any) *trouble {
 }
 
 // notified explains the router's NOTIFICATION.
-func notified(c Config, body []byte) *trouble {
+func notified(c bgpconfig.Config, body []byte) *trouble {
 	n := notification{code: body[0], subcode: body[1]}
 	refused := func(cause string) *trouble {
 		return troubleOf(model.SessionRefused, "The router ended the session with %s: %s.", n, cause)

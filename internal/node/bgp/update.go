@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"berth.dev/berth/internal/bgpconfig"
 	"berth.dev/berth/internal/core/model"
 )
 
@@ -57,8 +58,8 @@ type encoder struct {
 }
 
 // routable are the families for which the node has a next hop.
-func (e encoder) routable() Families {
-	return Families{IPv4: e.hops.ipv4.IsValid() || e.extendedNextHop && e.hops.hasIPv6(), IPv6: e.hops.hasIPv6()}
+func (e encoder) routable() bgpconfig.Families {
+	return bgpconfig.Families{IPv4: e.hops.ipv4.IsValid() || e.extendedNextHop && e.hops.hasIPv6(), IPv6: e.hops.hasIPv6()}
 }
 
 func attribute(flags, kind byte, value []byte) []byte {

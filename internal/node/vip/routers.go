@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"berth.dev/berth/internal/node/bgp"
+	"berth.dev/berth/internal/bgpconfig"
 )
 
 // The values of --announce.
@@ -16,9 +16,9 @@ const (
 )
 
 // ParseRouters reads the values of --bgp-router.
-func ParseRouters(texts []string) (routers []bgp.RouterFlag, err error) {
+func ParseRouters(texts []string) (routers []bgpconfig.RouterFlag, err error) {
 	for _, text := range texts {
-		router, err := bgp.ParseRouterFlag(text)
+		router, err := bgpconfig.ParseRouterFlag(text)
 		if err != nil {
 			return nil, fmt.Errorf("--bgp-router: %w", err)
 		}
@@ -27,8 +27,8 @@ func ParseRouters(texts []string) (routers []bgp.RouterFlag, err error) {
 	return routers, nil
 }
 
-func routerConfig(router bgp.RouterFlag) (bgp.Config, error) {
-	config, err := bgp.NewConfig("", router.Spec)
+func routerConfig(router bgpconfig.RouterFlag) (bgpconfig.Config, error) {
+	config, err := bgpconfig.NewConfig("", router.Spec)
 	// Routers on different links often have the same link-local address.
 	if config.Name = config.Peer(); config.Address.IsLinkLocalUnicast() && config.Interface != "" {
 		config.Name += "%" + config.Interface

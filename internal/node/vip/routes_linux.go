@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 
+	"berth.dev/berth/internal/bgpconfig"
 	"berth.dev/berth/internal/node/bgp"
 	"berth.dev/berth/internal/node/failover/election"
 	"berth.dev/berth/internal/node/netconf"
@@ -14,18 +15,18 @@ import (
 // advertiser tells routers of the addresses while the local API server is ready.
 type advertiser struct {
 	speaker        *bgp.Speaker
-	configs        []bgp.Config
+	configs        []bgpconfig.Config
 	setLocalRoutes func([]netip.Addr) error
 }
 
 // readRouters reads the password files too.
-func (s Settings) readRouters() (configs []bgp.Config, err error) {
+func (s Settings) readRouters() (configs []bgpconfig.Config, err error) {
 	for _, router := range s.Routers {
 		config, err := routerConfig(router)
 		if err == nil && router.PasswordFile != "" {
 			var data []byte
 			if data, err = os.ReadFile(router.PasswordFile); err == nil {
-				config.Password, err = bgp.ParsePassword(data)
+				config.Password, err = bgpconfig.ParsePassword(data)
 			}
 		}
 		if err != nil {

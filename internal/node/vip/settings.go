@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strconv"
 
+	"berth.dev/berth/internal/bgpconfig"
 	"berth.dev/berth/internal/core/ipam"
-	"berth.dev/berth/internal/node/bgp"
 )
 
 // The defaults of Settings.
@@ -27,7 +27,7 @@ type Settings struct {
 	StateDir   string
 	// Announce is empty for BGP if there are Routers, and else for layer 2.
 	Announce []string
-	Routers  []bgp.RouterFlag
+	Routers  []bgpconfig.RouterFlag
 }
 
 // ParseAddresses reads the values of --address: one, or one of each family.
@@ -52,7 +52,7 @@ func ParseAddresses(texts []string) ([]netip.Addr, error) {
 // Validate checks what the flags' types do not.
 func (s Settings) Validate() error {
 	for _, name := range s.Interfaces {
-		if !bgp.IsLinkName(name) {
+		if !bgpconfig.IsLinkName(name) {
 			return fmt.Errorf("--interface %q is not a link's name: pick one that ip link shows, or leave the flag out", name)
 		}
 	}

@@ -10,12 +10,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/detect"
-	"berth.dev/berth/internal/ops/install"
+	"berth.dev/berth/internal/kube"
 )
 
 // Blockers finds what would keep berth's own pods from ever being made: every controller manager
 // exiting over a built-in cloud provider. On any other cluster it costs one request.
-func Blockers(ctx context.Context, cluster install.Cluster) []Finding {
+func Blockers(ctx context.Context, cluster kube.Client) []Finding {
 	var managers corev1.PodList
 	// What cannot be read here, install's own checks report.
 	if cluster.List(ctx, &managers, client.InNamespace(metav1.NamespaceSystem), client.MatchingLabels{"component": "kube-controller-manager"}) != nil ||

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"berth.dev/berth/internal/base/format"
-	"berth.dev/berth/internal/cluster/spec"
 	"berth.dev/berth/internal/detect"
+	"berth.dev/berth/internal/detect/k3s"
 	"berth.dev/berth/internal/ops/doctor/setting"
 )
 
@@ -186,7 +186,7 @@ func findServerFlagsOnAgent(c *Cluster) []Finding {
 		return nil
 	}
 	return c.flagFindings(c.Host.Settings, func(s setting.Setting) flagFault {
-		if s.Program != setting.K3s || !spec.IsK3sServerFlag(s.Name) {
+		if s.Program != setting.K3s || !k3s.IsServerFlag(s.Name) {
 			return flagFault{}
 		}
 		summary := fmt.Sprintf("A K3s agent has no flag --%s, and exits when given it", s.Name)

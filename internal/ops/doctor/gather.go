@@ -68,10 +68,10 @@ var sources = []Source{
 }
 
 // Gather reads a cluster into facts, in one round of requests, and then dials the Services in scope.
-func Gather(ctx context.Context, cluster install.Cluster, facts *Facts, dial bool) {
+func Gather(ctx context.Context, cluster kube.Client, facts *Facts, dial bool) {
 	round, cancel := context.WithTimeout(ctx, gatherLimit)
 	defer cancel()
-	reader := &Reader{Cluster: cluster, round: round}
+	reader := &Reader{Client: cluster, round: round}
 	failures := make([]error, len(sources))
 	var reading sync.WaitGroup
 	for i, source := range sources {
@@ -137,7 +137,7 @@ func readKubeProxy(ctx context.Context, r *Reader, f *Facts) error {
 func readBerth(ctx context.Context, r *Reader, f *Facts) error {
 	var controllerErr error
 	var controller sync.WaitGroup
-	controller.Go(func() { f.Berth, controllerErr = r.ObserveController(ctx) })
+	controller.Go(func() { f.Berth, controllerErr = install.ObserveController(ctx, r.Client) })
 	snapshot, err := kube.ReadSnapshot(ctx, r.Config(), r)
 	controller.Wait()
 	if err == nil {

@@ -10,6 +10,7 @@ import (
 	"berth.dev/berth/internal/cloud"
 	"berth.dev/berth/internal/cloud/reconciler"
 	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/ops/install"
 )
 
@@ -30,7 +31,7 @@ type CloudFacts struct {
 
 // GatherCloud follows Gather. It asks the cloud that berth uses, with berth's
 // credentials, or the one that the operator names, with the operator's. It asks no other.
-func GatherCloud(ctx context.Context, cluster install.Cluster, facts *Facts, request install.CloudRequest, named string) {
+func GatherCloud(ctx context.Context, cluster kube.Client, facts *Facts, request install.CloudRequest, named string) {
 	name := cmp.Or(named, facts.Berth.Cloud)
 	if name == "" {
 		return
@@ -47,9 +48,9 @@ func GatherCloud(ctx context.Context, cluster install.Cluster, facts *Facts, req
 	}
 }
 
-func (f *CloudFacts) credentials(ctx context.Context, cluster install.Cluster, facts *Facts, operator cloud.Operator) (cloud.Found, error) {
+func (f *CloudFacts) credentials(ctx context.Context, cluster kube.Client, facts *Facts, operator cloud.Operator) (cloud.Found, error) {
 	if facts.Berth.Cloud == f.Name {
-		return cluster.StoredCredentials(ctx)
+		return install.StoredCredentials(ctx, cluster)
 	}
 	operator.Secret = func(ctx context.Context, namespace, name string) (cloud.Credentials, error) {
 		return reconciler.ReadSecret(ctx, cluster, namespace, name)
@@ -57,7 +58,7 @@ func (f *CloudFacts) credentials(ctx context.Context, cluster install.Cluster, f
 	return f.FindCredentials(ctx, operator)
 }
 
-func (f *CloudFacts) read(ctx context.Context, cluster install.Cluster, facts *Facts, operator cloud.Operator) error {
+func (f *CloudFacts) read(ctx context.Context, cluster kube.Client, facts *Facts, operator cloud.Operator) error {
 	found, err := f.credentials(ctx, cluster, facts, operator)
 	if err != nil {
 		return err

@@ -11,14 +11,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/ops/install"
 )
 
 const pageSize = 1000
 
 // Reader is a cluster in which each list is made once, so that all who ask see the same moment.
 type Reader struct {
-	install.Cluster
+	kube.Client
 	// round bounds every list. A list is shared, so it must outlive a caller that gives up.
 	round context.Context
 	lists sync.Map
@@ -42,7 +41,7 @@ func (r *Reader) pages(ctx context.Context, empty client.ObjectList, options cli
 	var items []runtime.Object
 	for {
 		page, asked := empty.DeepCopyObject().(client.ObjectList), options
-		if err := r.Cluster.List(ctx, page, &asked); kube.Absent(err) {
+		if err := r.Client.List(ctx, page, &asked); kube.Absent(err) {
 			return page, nil
 		} else if err != nil {
 			return nil, err

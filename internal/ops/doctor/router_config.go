@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strings"
 
+	"berth.dev/berth/internal/bgpconfig"
 	"berth.dev/berth/internal/core/model"
-	"berth.dev/berth/internal/node/bgp"
 )
 
 // The words in a router's configuration that its owner replaces.
@@ -29,7 +29,7 @@ func linkLocal(address string) bool { return strings.HasPrefix(address, "fe80:")
 // FRRConfig is FRR's side of the sessions with nodes at these addresses. It takes their routes and sends none.
 func FRRConfig(r *model.Router, neighbours []string) []string {
 	var l lines
-	l.addIf(r.Port != bgp.DefaultPort, "! Add -p %d to bgpd_options in /etc/frr/daemons. That moves the port of all its sessions.", r.Port)
+	l.addIf(r.Port != bgpconfig.DefaultPort, "! Add -p %d to bgpd_options in /etc/frr/daemons. That moves the port of all its sessions.", r.Port)
 	l.add("route-map berth-in permit 10")
 	l.add("route-map berth-out deny 10")
 	l.add("router bgp %d", r.ASN)

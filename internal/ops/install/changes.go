@@ -10,12 +10,14 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/internal/kube"
 )
 
-const fieldManager = "berth-install"
+const fieldManager = kube.FieldManager
 
-// apply returns the object as the API server then has it.
-func (c Cluster) apply(ctx context.Context, object *unstructured.Unstructured, options ...client.ApplyOption) (*unstructured.Unstructured, error) {
+// applyObject returns the object as the API server then has it.
+func applyObject(ctx context.Context, c kube.Client, object *unstructured.Unstructured, options ...client.ApplyOption) (*unstructured.Unstructured, error) {
 	result := object.DeepCopy()
 	if err := c.Apply(ctx, client.ApplyConfigurationFromUnstructured(result), append(options, client.ForceOwnership)...); err != nil {
 		return nil, fmt.Errorf("apply %s: %w", describe(object), err)
@@ -24,7 +26,7 @@ func (c Cluster) apply(ctx context.Context, object *unstructured.Unstructured, o
 }
 
 // objectChanges asks the API server which objects an apply would alter.
-func (c Cluster) objectChanges(ctx context.Context, objects []*unstructured.Unstructured, before existing) ([]string, error) {
+func objectChanges(ctx context.Context, c kube.Client, objects []*unstructured.Unstructured, before existing) ([]string, error) {
 	var changes []string
 	for _, object := range objects {
 		old := before[describe(object)]
@@ -32,7 +34,7 @@ func (c Cluster) objectChanges(ctx context.Context, objects []*unstructured.Unst
 			changes = append(changes, "create "+describe(object))
 			continue
 		}
-		after, err := c.apply(ctx, object, client.DryRunAll)
+		after, err := applyObject(ctx, c, object, client.DryRunAll)
 		if err != nil {
 			return nil, err
 		}

@@ -78,7 +78,7 @@ func (i *Installation) prepareCloud(ctx context.Context) error {
 	if err := i.findCredentials(ctx); err != nil {
 		return err
 	}
-	snapshot, err := kube.LoadSnapshot(ctx, i.cluster.config)
+	snapshot, err := kube.LoadSnapshot(ctx, i.cluster.Config())
 	if err != nil {
 		return err
 	}
@@ -114,7 +114,7 @@ func (i *Installation) checkCloudChange(old Settings) error {
 }
 
 // StoredCredentials reads berth's Secret. It wraps provider.ErrNoCredentials if there is none.
-func (c Cluster) StoredCredentials(ctx context.Context) (cloud.Found, error) {
+func StoredCredentials(ctx context.Context, c kube.Client) (cloud.Found, error) {
 	const source = "the Secret " + model.Namespace + "/" + model.CloudSecret
 	secret := cloudSecret()
 	if err := c.Get(ctx, client.ObjectKeyFromObject(secret), secret); kube.Absent(err) {
@@ -126,7 +126,7 @@ func (c Cluster) StoredCredentials(ctx context.Context) (cloud.Found, error) {
 }
 
 func (i *Installation) findCredentials(ctx context.Context) error {
-	stored, err := i.cluster.StoredCredentials(ctx)
+	stored, err := StoredCredentials(ctx, i.cluster)
 	if err != nil && !errors.Is(err, cloud.ErrNoCredentials) {
 		return err
 	}
@@ -226,7 +226,7 @@ func (i *Installation) applyCloud(ctx context.Context) error {
 	}
 	for _, object := range i.objects {
 		if object.GetKind() == "Namespace" || isCloudRights(object) || (object.GetName() == controllerName && object.GetKind() != "Deployment") {
-			if _, err := i.cluster.apply(ctx, object); err != nil {
+			if _, err := applyObject(ctx, i.cluster, object); err != nil {
 				return err
 			}
 		}
@@ -260,25 +260,25 @@ func (i *Installation) dropCloud(ctx context.Context) error {
 	objects, err := allObjects()
 	for _, object := range objects {
 		if isCloudRights(object) {
-			err = errors.Join(err, i.cluster.remove(ctx, object))
+			err = errors.Join(err, deleteIfPresent(ctx, i.cluster, object))
 		}
 	}
-	return errors.Join(err, i.cluster.forgetMappedAddresses(ctx), i.cluster.removeCloudSecret(ctx))
+	return errors.Join(err, forgetMappedAddresses(ctx, i.cluster), removeCloudSecret(ctx, i.cluster))
 }
 
 // removeCloudSecret spares one that the operator made.
-func (c Cluster) removeCloudSecret(ctx context.Context) error {
+func removeCloudSecret(ctx context.Context, c kube.Client) error {
 	secret := cloudSecret()
 	if err := c.Get(ctx, client.ObjectKeyFromObject(secret), secret); err != nil || secret.Labels[labelName] != "berth" {
 		return kube.IgnoreAbsent(err)
 	}
-	return c.remove(ctx, secret)
+	return deleteIfPresent(ctx, c, secret)
 }
 
 // SuggestCloud says so if the nodes are in a cloud that berth knows and does not use. It asks that cloud nothing.
 func (i *Installation) SuggestCloud(ctx context.Context) {
 	var reports v1alpha1.NodeReportList
-	if i.cloud != nil || i.cluster.list(ctx, &reports) != nil {
+	if i.cloud != nil || listIfServed(ctx, i.cluster, &reports) != nil {
 		return
 	}
 	for _, node := range i.found.Nodes {

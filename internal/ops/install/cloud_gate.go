@@ -29,7 +29,7 @@ func (u *uninstallation) closeGate(ctx context.Context) error {
 }
 
 // forgetMappedAddresses removes the notes that no controller will keep true.
-func (c Cluster) forgetMappedAddresses(ctx context.Context) error {
+func forgetMappedAddresses(ctx context.Context, c kube.Client) error {
 	var nodes corev1.NodeList
 	if err := c.List(ctx, &nodes); err != nil {
 		return fmt.Errorf("read the nodes: %w", err)

@@ -17,6 +17,7 @@ import (
 	"berth.dev/berth/internal/cloud"
 	"berth.dev/berth/internal/cloud/linode"
 	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/kube"
 )
 
 // oneSecret is a cluster that has only berth's Secret.
@@ -48,7 +49,7 @@ func TestOnlyTheEnvironmentReplacesStoredCredentials(t *testing.T) {
 		{map[string]string{"LINODE_TOKEN": "new"}, map[string]string{"apiToken": "new"}},
 		{map[string]string{"LINODE_TOKEN": "new", "LINODE_REGION": "us-east"}, map[string]string{"apiToken": "new", "region": "us-east"}},
 	} {
-		i := &Installation{cluster: Cluster{WithWatch: oneSecret{credentials: stored}}, cloud: &cloudInstall{Cloud: linode.Cloud()}}
+		i := &Installation{cluster: kube.Client{WithWatch: oneSecret{credentials: stored}}, cloud: &cloudInstall{Cloud: linode.Cloud()}}
 		i.request.Cloud = CloudRequest{Named: true, Operator: cloud.Operator{Home: home, Getenv: func(name string) string { return c.env[name] }}}
 		want := maps.Clone(stored)
 		maps.Copy(want, c.changes)

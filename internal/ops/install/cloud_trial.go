@@ -41,10 +41,10 @@ func (i *Installation) servers() []string {
 
 // tryCloudInPod tests credentials that only a node has, where the controller would run, before it does.
 func (i *Installation) tryCloudInPod(ctx context.Context) (err error) {
-	if err := i.cluster.removeTrials(ctx); err != nil {
+	if err := removeTrials(ctx, i.cluster); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, i.cluster.removeTrials(context.WithoutCancel(ctx))) }()
+	defer func() { err = errors.Join(err, removeTrials(context.WithoutCancel(ctx), i.cluster)) }()
 	silent, servers := silentNodes(i.found.Nodes), i.servers()
 	nodes := i.controllerHosts(func(node corev1.Node) bool {
 		return !slices.Contains(silent, node.Name) && (len(servers) == 0 || slices.Contains(servers, node.Name))
@@ -71,7 +71,7 @@ func (i *Installation) tryCloudInPod(ctx context.Context) (err error) {
 func (i *Installation) awaitCloudTrials(ctx context.Context, nodes []string) error {
 	var last verdict
 	err := i.await(ctx, func() (verdict, error) {
-		pods, err := i.cluster.pods(ctx, componentTrial)
+		pods, err := listPods(ctx, i.cluster, componentTrial)
 		if last = trialVerdict(nodes, pods); last.waiting != "" {
 			last.waiting = fmt.Sprintf("the test of %s on %s", i.cloud.Source, some(nodes))
 		}

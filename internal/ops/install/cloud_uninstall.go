@@ -73,7 +73,7 @@ func (u *uninstallation) readCloud(ctx context.Context) error {
 }
 
 func (u *uninstallation) listCloud(ctx context.Context, c *cloudRemoval, settings Settings) error {
-	stored, err := u.cluster.StoredCredentials(ctx)
+	stored, err := StoredCredentials(ctx, u.cluster)
 	if err != nil {
 		return err
 	}
@@ -139,7 +139,7 @@ func (u *uninstallation) removeCloudSecret(ctx context.Context) error {
 	if u.cloud == nil {
 		return nil
 	}
-	return u.cluster.removeCloudSecret(ctx)
+	return removeCloudSecret(ctx, u.cluster)
 }
 
 func (u *uninstallation) listKeptInCloud() {

@@ -5,24 +5,17 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/discovery"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"berth.dev/berth/internal/base/format"
 	"berth.dev/berth/internal/kube"
 )
 
 const (
-	contactTimeout = 10 * time.Second
-	requestTimeout = time.Minute
-	pollInterval   = 500 * time.Millisecond
+	pollInterval = 500 * time.Millisecond
 )
 
 // Progress is told what happens, and asked for consent.
@@ -35,54 +28,16 @@ type Progress interface {
 	Confirm(ctx context.Context, question string) error
 }
 
-// Cluster is an API server that has answered.
-type Cluster struct {
-	client.WithWatch
-	Host    string
-	Version string
-	config  *rest.Config
-}
-
-// Connect reaches the cluster that a kubeconfig names, or says within seconds why it cannot.
-func Connect(ctx context.Context, kubeconfig string) (Cluster, error) {
-	config, err := kube.Config(kubeconfig, nil)
-	if err != nil {
-		return Cluster{}, err
-	}
-	return ConnectConfig(ctx, config)
-}
-
-// ConnectConfig is Connect for a cluster that is in no kubeconfig.
-func ConnectConfig(ctx context.Context, config *rest.Config) (Cluster, error) {
-	// With no logger, the library prints a stack trace once the process is 30 seconds old.
-	log.SetLogger(logr.Discard())
-	config.Timeout, config.WarningHandler = requestTimeout, rest.NoWarnings{}
-	server, err := discovery.NewDiscoveryClientForConfig(config)
-	if err != nil {
-		return Cluster{}, fmt.Errorf("use the kubeconfig: %w", err)
-	}
-	contact, cancel := context.WithTimeout(ctx, contactTimeout)
-	defer cancel()
-	version, err := server.ServerVersionWithContext(contact)
-	if apierrors.IsUnauthorized(err) {
-		return Cluster{}, fmt.Errorf("the API server at %s does not accept the kubeconfig's credentials: log in again, or pass another with --kubeconfig FILE", config.Host)
-	} else if err != nil {
-		return Cluster{}, fmt.Errorf("cannot reach the API server at %s: %w\nCheck that the cluster is up and that `kubectl get nodes` works, or pass --kubeconfig FILE", config.Host, err)
-	}
-	c, err := client.NewWithWatch(config, client.Options{Scheme: kube.Scheme(), FieldOwner: fieldManager})
-	return Cluster{WithWatch: c, Host: config.Host, Version: version.GitVersion, config: config}, err
-}
-
-// list reads objects of a kind that need not exist.
-func (c Cluster) list(ctx context.Context, into client.ObjectList, options ...client.ListOption) error {
+// listIfServed reads objects of a kind that need not exist.
+func listIfServed(ctx context.Context, c kube.Client, into client.ObjectList, options ...client.ListOption) error {
 	if err := kube.IgnoreAbsent(c.List(ctx, into, options...)); err != nil {
 		return fmt.Errorf("read the cluster: %w", err)
 	}
 	return nil
 }
 
-// live returns the cluster's copy of an object, or nil.
-func (c Cluster) live(ctx context.Context, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+// getLive returns the cluster's copy of an object, or nil.
+func getLive(ctx context.Context, c kube.Client, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	found := new(unstructured.Unstructured)
 	found.SetGroupVersionKind(object.GroupVersionKind())
 	if err := c.Get(ctx, client.ObjectKeyFromObject(object), found); kube.Absent(err) {
@@ -93,7 +48,7 @@ func (c Cluster) live(ctx context.Context, object *unstructured.Unstructured) (*
 	return found, nil
 }
 
-func (c Cluster) remove(ctx context.Context, object client.Object, options ...client.DeleteOption) error {
+func deleteIfPresent(ctx context.Context, c kube.Client, object client.Object, options ...client.DeleteOption) error {
 	if err := kube.IgnoreAbsent(c.Delete(ctx, object, options...)); err != nil {
 		return fmt.Errorf("delete %s: %w", object.GetName(), err)
 	}

@@ -57,7 +57,7 @@ func TestChartAndManifestsAreCurrent(t *testing.T) {
 		if strings.Count(text, "---\n") == 1 && !strings.HasSuffix(path, "namespace.yaml") {
 			text = strings.TrimPrefix(text, "---\n")
 		}
-		path = filepath.Join("..", "..", "deploy", path)
+		path = filepath.Join("..", "..", "..", "deploy", path)
 		if *update {
 			if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
 				t.Fatal(err)

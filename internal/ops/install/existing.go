@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"berth.dev/berth/internal/kube"
 )
 
 // existing holds the objects of an earlier install, by their descriptions.
@@ -16,10 +18,10 @@ func allObjects() ([]*unstructured.Unstructured, error) {
 	return Spec{Tag: "any", Settings: Settings{Cloud: "any"}}.Objects()
 }
 
-func (c Cluster) existing(ctx context.Context, objects []*unstructured.Unstructured) (existing, error) {
+func readExisting(ctx context.Context, c kube.Client, objects []*unstructured.Unstructured) (existing, error) {
 	found := existing{}
 	for _, object := range objects {
-		live, err := c.live(ctx, object)
+		live, err := getLive(ctx, c, object)
 		if err != nil {
 			return nil, err
 		}

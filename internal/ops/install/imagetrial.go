@@ -12,6 +12,7 @@ import (
 
 	"berth.dev/berth/internal/base/format"
 	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/kube"
 )
 
 const componentTrial = "image-trial"
@@ -23,17 +24,17 @@ func (i *Installation) tryImage(ctx context.Context) (err error) {
 	if err != nil || len(nodes) == 0 {
 		return err
 	}
-	if err := i.cluster.removeTrials(ctx); err != nil {
+	if err := removeTrials(ctx, i.cluster); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, i.cluster.removeTrials(context.WithoutCancel(ctx))) }()
+	defer func() { err = errors.Join(err, removeTrials(context.WithoutCancel(ctx), i.cluster)) }()
 	for _, node := range nodes {
 		if err := i.cluster.Create(ctx, i.spec.trialPod(i.reference, node)); err != nil {
 			return fmt.Errorf("try the new image on %s: %w", node, err)
 		}
 	}
 	err = i.await(ctx, func() (verdict, error) {
-		pods, err := i.cluster.pods(ctx, componentTrial)
+		pods, err := listPods(ctx, i.cluster, componentTrial)
 		return trialVerdict(nodes, pods), err
 	})
 	if err != nil {
@@ -44,7 +45,7 @@ func (i *Installation) tryImage(ctx context.Context) (err error) {
 }
 
 func (i *Installation) nodesToUpgrade(ctx context.Context) ([]string, error) {
-	agents, err := i.cluster.pods(ctx, componentAgent)
+	agents, err := listPods(ctx, i.cluster, componentAgent)
 	silent := silentNodes(i.found.Nodes)
 	var nodes []string
 	for _, pod := range agents {
@@ -90,10 +91,10 @@ func trialVerdict(nodes []string, pods []corev1.Pod) verdict {
 	return v
 }
 
-func (c Cluster) removeTrials(ctx context.Context) error {
-	pods, err := c.pods(ctx, componentTrial)
+func removeTrials(ctx context.Context, c kube.Client) error {
+	pods, err := listPods(ctx, c, componentTrial)
 	for _, pod := range pods {
-		err = errors.Join(err, c.remove(ctx, &pod, client.GracePeriodSeconds(0)))
+		err = errors.Join(err, deleteIfPresent(ctx, c, &pod, client.GracePeriodSeconds(0)))
 	}
 	return err
 }

@@ -18,6 +18,7 @@ import (
 	"berth.dev/berth/internal/base/format"
 	"berth.dev/berth/internal/core/model"
 	"berth.dev/berth/internal/detect"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/ops/image"
 )
 
@@ -37,7 +38,7 @@ type Request struct {
 
 // Installation is an install that has passed its checks, and has changed nothing yet.
 type Installation struct {
-	cluster  Cluster
+	cluster  kube.Client
 	progress Progress
 	request  Request
 
@@ -50,7 +51,7 @@ type Installation struct {
 }
 
 // Prepare checks the cluster and reports what an install would change.
-func Prepare(ctx context.Context, cluster Cluster, request Request, progress Progress) (*Installation, error) {
+func Prepare(ctx context.Context, cluster kube.Client, request Request, progress Progress) (*Installation, error) {
 	i := &Installation{cluster: cluster, progress: progress, request: request, spec: Spec{Tag: request.Machine.Tag, Pool: request.Pool}}
 	progress.Wait("Checking the cluster at %s", cluster.Host)
 	for _, step := range []func(context.Context) error{i.checkAccess, i.readEarlierInstall, i.surveyCluster, i.render, i.showChanges, i.prepareCloud} {
@@ -70,7 +71,7 @@ func (i *Installation) checkAccess(ctx context.Context) error {
 	if i.objects, err = i.spec.Objects(); err != nil {
 		return err
 	}
-	return i.cluster.checkRights(ctx, append(rightsOver(i.objects, "get", "create", "patch"),
+	return checkUserRights(ctx, i.cluster, append(rightsOver(i.objects, "get", "create", "patch"),
 		right{Verb: "escalate", Group: rbacv1.GroupName, Resource: "clusterroles"},
 		right{Verb: "bind", Group: rbacv1.GroupName, Resource: "clusterroles"}))
 }
@@ -80,7 +81,7 @@ func (i *Installation) readEarlierInstall(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if i.before, err = i.cluster.existing(ctx, slices.Concat(i.objects, slices.DeleteFunc(all, func(o *unstructured.Unstructured) bool { return !isCloudRights(o) }))); err != nil {
+	if i.before, err = readExisting(ctx, i.cluster, slices.Concat(i.objects, slices.DeleteFunc(all, func(o *unstructured.Unstructured) bool { return !isCloudRights(o) }))); err != nil {
 		return err
 	}
 	if owner := i.before.owner(); owner != "" {
@@ -107,12 +108,12 @@ func (i *Installation) surveyCluster(ctx context.Context) (err error) {
 	if silent := silentNodes(i.found.Nodes); len(silent) > 0 {
 		i.progress.Warn("Not waiting for nodes that are down: %s", some(silent))
 	}
-	if shape.APIServers, err = i.cluster.apiServers(ctx); err != nil {
+	if shape.APIServers, err = readAPIServers(ctx, i.cluster); err != nil {
 		return err
 	}
 	i.spec.Shape = shape
 	var pools v1alpha1.PoolList
-	if err := i.cluster.list(ctx, &pools); err != nil {
+	if err := listIfServed(ctx, i.cluster, &pools); err != nil {
 		return err
 	}
 	if err := checkOverlap(i.spec.Pool, pools.Items); err != nil || i.request.Replacing {
@@ -143,7 +144,7 @@ func (i *Installation) showChanges(ctx context.Context) error {
 		i.progress.Done("A new install, with %s", strings.Join(now, " "))
 		return nil
 	}
-	objects, err := i.cluster.objectChanges(ctx, i.objects, i.before)
+	objects, err := objectChanges(ctx, i.cluster, i.objects, i.before)
 	if err != nil {
 		return err
 	}
@@ -178,7 +179,7 @@ func (i *Installation) awaitRemoval(ctx context.Context) error {
 			continue
 		}
 		i.progress.Wait("Waiting for the old %s to go", name)
-		if gone, err := i.cluster.awaitGone(ctx, object, i.request.Timeout); err != nil {
+		if gone, err := awaitGone(ctx, i.cluster, object, i.request.Timeout); err != nil {
 			return err
 		} else if !gone {
 			return fmt.Errorf("the old %s is still being deleted: `kubectl describe %[1]s` shows what holds it", name)
@@ -188,9 +189,9 @@ func (i *Installation) awaitRemoval(ctx context.Context) error {
 	return nil
 }
 
-func (c Cluster) awaitGone(ctx context.Context, object *unstructured.Unstructured, limit time.Duration) (bool, error) {
+func awaitGone(ctx context.Context, c kube.Client, object *unstructured.Unstructured, limit time.Duration) (bool, error) {
 	return poll(ctx, limit, func() (bool, error) {
-		live, err := c.live(ctx, object)
+		live, err := getLive(ctx, c, object)
 		return live == nil, err
 	})
 }
@@ -208,7 +209,7 @@ func (i *Installation) applyObjects(ctx context.Context) error {
 				return err
 			}
 		}
-		if _, err := i.cluster.apply(ctx, object); err != nil {
+		if _, err := applyObject(ctx, i.cluster, object); err != nil {
 			return err
 		}
 	}
@@ -234,10 +235,10 @@ func (i *Installation) awaitKinds(ctx context.Context, crds []*unstructured.Unst
 // recallAgents takes back what an interrupted uninstall asked of the agents. Each then reports anew.
 func (i *Installation) recallAgents(ctx context.Context) error {
 	var reports v1alpha1.NodeReportList
-	err := i.cluster.list(ctx, &reports)
+	err := listIfServed(ctx, i.cluster, &reports)
 	for _, report := range reports.Items {
 		if _, retired := report.Annotations[model.AnnotationRetire]; retired {
-			err = errors.Join(err, i.cluster.remove(ctx, &report))
+			err = errors.Join(err, deleteIfPresent(ctx, i.cluster, &report))
 		}
 	}
 	return err
@@ -245,18 +246,18 @@ func (i *Installation) recallAgents(ctx context.Context) error {
 
 // replaceStuckPods spares pods that failed before this run their back-off.
 func (i *Installation) replaceStuckPods(ctx context.Context) error {
-	pods, err := i.cluster.pods(ctx, componentAgent, componentController)
+	pods, err := listPods(ctx, i.cluster, componentAgent, componentController)
 	for _, pod := range pods {
 		if failureOf(pod) != nil {
-			err = errors.Join(err, i.cluster.remove(ctx, &pod))
+			err = errors.Join(err, deleteIfPresent(ctx, i.cluster, &pod))
 		}
 	}
 	return err
 }
 
-// pods lists berth's pods of some components.
-func (c Cluster) pods(ctx context.Context, components ...string) ([]corev1.Pod, error) {
+// listPods lists berth's pods of some components.
+func listPods(ctx context.Context, c kube.Client, components ...string) ([]corev1.Pod, error) {
 	var pods corev1.PodList
-	err := c.list(ctx, &pods, client.InNamespace(model.Namespace), client.MatchingLabels{labelName: "berth"})
+	err := listIfServed(ctx, c, &pods, client.InNamespace(model.Namespace), client.MatchingLabels{labelName: "berth"})
 	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return !slices.Contains(components, pod.Labels[labelComponent]) }), err
 }

@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -42,22 +41,19 @@ type Observation struct {
 }
 
 // Observe reads an installed berth, whoever installed it.
-func (c Cluster) Observe(ctx context.Context) (o Observation, err error) {
+func Observe(ctx context.Context, c kube.Client) (o Observation, err error) {
 	if err := c.List(ctx, new(v1alpha1.PoolList), client.Limit(1)); kube.Absent(err) {
 		return o, ErrNotInstalled
 	}
-	if o, err = c.ObserveController(ctx); err != nil {
+	if o, err = ObserveController(ctx, c); err != nil {
 		return o, err
 	}
-	o.Snapshot, err = kube.LoadSnapshot(ctx, c.config)
+	o.Snapshot, err = kube.LoadSnapshot(ctx, c.Config())
 	return o, err
 }
 
-// Config is how the cluster was reached.
-func (c Cluster) Config() *rest.Config { return c.config }
-
 // ObserveController is Observe without the snapshot. berth need not be installed.
-func (c Cluster) ObserveController(ctx context.Context) (o Observation, err error) {
+func ObserveController(ctx context.Context, c kube.Client) (o Observation, err error) {
 	var lease coordinationv1.Lease
 	var controller appsv1.Deployment
 	for _, object := range []client.Object{&lease, &controller} {
@@ -96,7 +92,7 @@ func flagOf(controller *appsv1.Deployment, name string) (last string) {
 }
 
 // Notify calls changed whenever a Service, Pool or report may have, until ctx ends.
-func (c Cluster) Notify(ctx context.Context, changed func()) {
+func Notify(ctx context.Context, c kube.Client, changed func()) {
 	var watches sync.WaitGroup
 	for _, kind := range []schema.GroupVersionKind{
 		{Version: "v1", Kind: "ServiceList"}, v1alpha1.GroupVersion.WithKind("PoolList"), v1alpha1.GroupVersion.WithKind("NodeReportList"),

@@ -59,8 +59,8 @@ func rightsOver(objects []*unstructured.Unstructured, verbs ...string) []right {
 	return rights
 }
 
-// checkRights names every missing right at once, before anything has changed.
-func (c Cluster) checkRights(ctx context.Context, rights []right) error {
+// checkUserRights names every missing right at once, before anything has changed.
+func checkUserRights(ctx context.Context, c kube.Client, rights []right) error {
 	allowed := func(r right) (bool, error) {
 		review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &r}}
 		if err := c.Create(ctx, review); err != nil {
@@ -130,10 +130,10 @@ func warnOfCilium(found detect.Cluster, progress Progress) {
 		cmp.Or(version, "of an unknown version"), model.Class)
 }
 
-// apiServers lists the API servers' own addresses, which work before kube-proxy does.
-func (c Cluster) apiServers(ctx context.Context) ([]string, error) {
+// readAPIServers lists the API servers' own addresses, which work before kube-proxy does.
+func readAPIServers(ctx context.Context, c kube.Client) ([]string, error) {
 	var found discoveryv1.EndpointSliceList
-	if err := c.list(ctx, &found, client.InNamespace("default"), client.MatchingLabels{discoveryv1.LabelServiceName: "kubernetes"}); err != nil {
+	if err := listIfServed(ctx, c, &found, client.InNamespace("default"), client.MatchingLabels{discoveryv1.LabelServiceName: "kubernetes"}); err != nil {
 		return nil, err
 	}
 	var servers []string

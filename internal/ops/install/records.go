@@ -35,10 +35,10 @@ type records struct {
 	handsBack     bool
 }
 
-func (c Cluster) records(ctx context.Context) (records, error) {
+func readRecords(ctx context.Context, c kube.Client) (records, error) {
 	var r records
 	for _, list := range []client.ObjectList{&r.services, &r.pools, &r.routers, &r.addresses, &r.nodeServices, &r.reports} {
-		if err := c.list(ctx, list); err != nil {
+		if err := listIfServed(ctx, c, list); err != nil {
 			return r, err
 		}
 	}
@@ -129,7 +129,7 @@ func (r records) describe() []string {
 func (u *uninstallation) clearServices(ctx context.Context) (err error) {
 	u.progress.Wait("Clearing the Services' status")
 	// The controller went on working while the question was open.
-	if u.records, err = u.cluster.records(ctx); err != nil {
+	if u.records, err = readRecords(ctx, u.cluster); err != nil {
 		return err
 	}
 	u.records.deletesCloud, u.records.handsBack = u.cloud != nil && u.cloud.deletes, u.HandBack

@@ -63,7 +63,7 @@ func (i *Installation) Await(ctx context.Context) error {
 	// are up shows that one of them leads, and that takes nobody's clock on trust.
 	var firstSeen string
 	err := i.await(ctx, func() (_ verdict, err error) {
-		if state, err = i.cluster.rollout(ctx); err != nil {
+		if state, err = readRollout(ctx, i.cluster); err != nil {
 			return verdict{}, err
 		}
 		if controllers := state.progressOf(componentController); firstSeen == "" || controllers.ready == 0 || len(controllers.behind) > 0 {
@@ -91,7 +91,7 @@ type rollout struct {
 	led        bool
 }
 
-func (c Cluster) rollout(ctx context.Context) (rollout, error) {
+func readRollout(ctx context.Context, c kube.Client) (rollout, error) {
 	r := rollout{reported: map[string]bool{}}
 	var nodes corev1.NodeList
 	var reports v1alpha1.NodeReportList
@@ -100,8 +100,8 @@ func (c Cluster) rollout(ctx context.Context) (rollout, error) {
 		c.Get(ctx, key(agentName), &r.agent),
 		c.Get(ctx, key(controllerName), &r.controller),
 		kube.IgnoreAbsent(c.Get(ctx, key(controllerName), &r.lease)),
-		c.list(ctx, &nodes),
-		c.list(ctx, &reports))
+		listIfServed(ctx, c, &nodes),
+		listIfServed(ctx, c, &reports))
 	if err != nil {
 		return r, err
 	}
@@ -109,7 +109,7 @@ func (c Cluster) rollout(ctx context.Context) (rollout, error) {
 		r.reported[report.Name] = !report.Report.Retired
 	}
 	r.silent = silentNodes(nodes.Items)
-	r.pods, err = c.pods(ctx, componentAgent, componentController)
+	r.pods, err = listPods(ctx, c, componentAgent, componentController)
 	return r, err
 }
 

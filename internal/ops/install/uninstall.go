@@ -36,7 +36,7 @@ type Removal struct {
 
 type uninstallation struct {
 	Removal
-	cluster  Cluster
+	cluster  kube.Client
 	progress Progress
 
 	objects []*unstructured.Unstructured
@@ -47,7 +47,7 @@ type uninstallation struct {
 }
 
 // Uninstall says what will stop, asks, and takes berth out. Run again after any failure, it carries on.
-func Uninstall(ctx context.Context, cluster Cluster, removal Removal, progress Progress) error {
+func Uninstall(ctx context.Context, cluster kube.Client, removal Removal, progress Progress) error {
 	u := &uninstallation{Removal: removal, cluster: cluster, progress: progress}
 	if err := u.read(ctx); err != nil {
 		return err
@@ -58,7 +58,7 @@ func Uninstall(ctx context.Context, cluster Cluster, removal Removal, progress P
 		return nil
 	}
 	for _, step := range []func(context.Context) error{
-		u.readCloud, u.ask, u.stopController, u.clearCloud, u.closeGate, u.cluster.forgetMappedAddresses,
+		u.readCloud, u.ask, u.stopController, u.clearCloud, u.closeGate, func(ctx context.Context) error { return forgetMappedAddresses(ctx, u.cluster) },
 		u.handBackForwarding, u.cleanNodes, u.stopAgents,
 		u.clearServices, u.clearPools, u.removeCloudSecret, u.removeObjects, u.removeNamespace,
 	} {
@@ -75,7 +75,7 @@ func (u *uninstallation) read(ctx context.Context) (err error) {
 	if u.objects, err = allObjects(); err != nil {
 		return err
 	}
-	if err := u.cluster.checkRights(ctx, append(rightsOver(u.objects, "get", "delete"),
+	if err := checkUserRights(ctx, u.cluster, append(rightsOver(u.objects, "get", "delete"),
 		right{Verb: "update", Resource: "services", Subresource: "status"},
 		right{Verb: "patch", Group: "berth.dev", Resource: "pools", Subresource: "status"},
 		right{Verb: "patch", Group: "berth.dev", Resource: "bgprouters", Subresource: "status"},
@@ -83,23 +83,23 @@ func (u *uninstallation) read(ctx context.Context) (err error) {
 		right{Verb: "patch", Group: "berth.dev", Resource: "nodereports"})); err != nil {
 		return err
 	}
-	if u.before, err = u.cluster.existing(ctx, u.objects); err != nil {
+	if u.before, err = readExisting(ctx, u.cluster, u.objects); err != nil {
 		return err
 	}
 	if owner := u.before.owner(); owner != "" {
 		return fmt.Errorf("nothing was changed, because this install is managed by %s. Remove it there, then run this again to clear the Services' status", owner)
 	}
 	var nodes corev1.NodeList
-	if err := u.cluster.list(ctx, &nodes); err != nil {
+	if err := listIfServed(ctx, u.cluster, &nodes); err != nil {
 		return err
 	}
 	if slices.ContainsFunc(nodes.Items, hasMappedAddress) {
-		if err := u.cluster.checkRights(ctx, []right{{Verb: "patch", Resource: "nodes"}}); err != nil {
+		if err := checkUserRights(ctx, u.cluster, []right{{Verb: "patch", Resource: "nodes"}}); err != nil {
 			return err
 		}
 	}
 	u.silent = silentNodes(nodes.Items)
-	u.records, err = u.cluster.records(ctx)
+	u.records, err = readRecords(ctx, u.cluster)
 	u.records.handsBack = u.HandBack
 	return err
 }
@@ -132,7 +132,7 @@ func (u *uninstallation) ask(ctx context.Context) error {
 func (u *uninstallation) removeWhere(ctx context.Context, matches func(*unstructured.Unstructured) bool) error {
 	for _, object := range slices.Backward(u.objects) {
 		if u.before[describe(object)] != nil && matches(object) {
-			if err := u.cluster.remove(ctx, object, client.PropagationPolicy(metav1.DeletePropagationBackground)); err != nil {
+			if err := deleteIfPresent(ctx, u.cluster, object, client.PropagationPolicy(metav1.DeletePropagationBackground)); err != nil {
 				return err
 			}
 		}
@@ -152,14 +152,14 @@ func (u *uninstallation) stop(ctx context.Context, component string) error {
 	}
 	var pods []corev1.Pod
 	if _, err := poll(ctx, u.Patience, func() (_ bool, err error) {
-		pods, err = u.cluster.pods(ctx, component)
+		pods, err = listPods(ctx, u.cluster, component)
 		return !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !slices.Contains(u.silent, pod.Spec.NodeName) }), err
 	}); err != nil {
 		return err
 	}
 	// A dead node's pod would hold the namespace for ever.
 	for _, pod := range pods {
-		if err := u.cluster.remove(ctx, &pod, client.GracePeriodSeconds(0)); err != nil {
+		if err := deleteIfPresent(ctx, u.cluster, &pod, client.GracePeriodSeconds(0)); err != nil {
 			return err
 		}
 	}
@@ -179,7 +179,7 @@ func (u *uninstallation) cleanNodes(ctx context.Context) error {
 	var unclean []string
 	u.progress.Wait("Cleaning the nodes")
 	if _, err := poll(ctx, u.Patience, func() (bool, error) {
-		err := u.cluster.list(ctx, &reports)
+		err := listIfServed(ctx, u.cluster, &reports)
 		unclean = nil
 		for _, report := range reports.Items {
 			if !report.Report.Retired {
@@ -206,12 +206,12 @@ func (u *uninstallation) cleanNodes(ctx context.Context) error {
 
 func (u *uninstallation) removeObjects(ctx context.Context) error {
 	var reports v1alpha1.NodeReportList
-	err := u.cluster.list(ctx, &reports)
+	err := listIfServed(ctx, u.cluster, &reports)
 	for _, report := range reports.Items {
-		err = errors.Join(err, u.cluster.remove(ctx, &report))
+		err = errors.Join(err, deleteIfPresent(ctx, u.cluster, &report))
 	}
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: model.Namespace, Name: controllerName}}
-	return errors.Join(err, u.cluster.remove(ctx, lease), u.cluster.removeTrials(ctx),
+	return errors.Join(err, deleteIfPresent(ctx, u.cluster, lease), removeTrials(ctx, u.cluster),
 		u.removeWhere(ctx, func(object *unstructured.Unstructured) bool {
 			return object.GetKind() != "Namespace" && (object.GetKind() != kindCRD || u.Purge)
 		}))
@@ -223,7 +223,7 @@ func (u *uninstallation) removeNamespace(ctx context.Context) error {
 	if namespace == nil {
 		return nil
 	}
-	others, err := u.cluster.othersInNamespace(ctx)
+	others, err := othersInNamespace(ctx, u.cluster)
 	if err != nil {
 		return err
 	}
@@ -231,23 +231,23 @@ func (u *uninstallation) removeNamespace(ctx context.Context) error {
 		u.progress.Warn("Kept the namespace %s, which also holds %s", model.Namespace, some(others))
 		return nil
 	}
-	if err := u.cluster.remove(ctx, namespace); err != nil {
+	if err := deleteIfPresent(ctx, u.cluster, namespace); err != nil {
 		return err
 	}
 	u.progress.Wait("Removing the namespace %s", model.Namespace)
-	gone, err := u.cluster.awaitGone(ctx, namespace, u.Patience)
+	gone, err := awaitGone(ctx, u.cluster, namespace, u.Patience)
 	if !gone && err == nil {
 		u.progress.Warn("Kubernetes is still removing the namespace %s", model.Namespace)
 	}
 	return err
 }
 
-func (c Cluster) othersInNamespace(ctx context.Context) ([]string, error) {
+func othersInNamespace(ctx context.Context, c kube.Client) ([]string, error) {
 	var others []string
 	for _, kind := range []string{"Secret", "ConfigMap", "Pod", "PersistentVolumeClaim"} {
 		var list metav1.PartialObjectMetadataList
 		list.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind(kind + "List"))
-		if err := c.list(ctx, &list, client.InNamespace(model.Namespace)); err != nil {
+		if err := listIfServed(ctx, c, &list, client.InNamespace(model.Namespace)); err != nil {
 			return nil, err
 		}
 		for _, object := range list.Items {

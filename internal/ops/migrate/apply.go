@@ -131,7 +131,7 @@ func (m *Migration) prepareInstall(ctx context.Context) error {
 	if m.has(stepInstall) {
 		return nil
 	}
-	seen, err := m.cluster.ObserveController(ctx)
+	seen, err := install.ObserveController(ctx, m.cluster)
 	if err != nil {
 		return err
 	}

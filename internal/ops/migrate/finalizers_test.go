@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/core/model"
-	"berth.dev/berth/internal/ops/install"
+	"berth.dev/berth/internal/kube"
 )
 
 var errCutOff = errors.New("cut off")
@@ -51,7 +51,7 @@ func TestARollbackRestoresWhatAnInterruptedMigrationCleared(t *testing.T) {
 	p, _ := planOf(t, metalLB+service("a", 80, "192.0.2.205", "", ""))
 	before := []string{"example.com/keep", model.FinalizerOfficial}
 	cluster := &fragile{finalizers: before, afterPatch: final{errCutOff}}
-	m := &Migration{cluster: install.Cluster{WithWatch: cluster}, state: state{Version: stateVersion, Phase: Applying, Plan: p}}
+	m := &Migration{cluster: kube.Client{WithWatch: cluster}, state: state{Version: stateVersion, Phase: Applying, Plan: p}}
 	steps := m.steps()
 	verified := slices.IndexFunc(steps, func(s step) bool { return s.id == "verify" })
 	if err := errors.Join(m.saveState(t.Context()), m.perform(t.Context(), steps[verified+1:])); !errors.As(err, new(final)) || !slices.Equal(cluster.finalizers, before[:1]) {

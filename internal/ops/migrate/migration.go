@@ -48,7 +48,7 @@ type Progress interface {
 // Migration is one that is planned, under way or done.
 type Migration struct {
 	options Options
-	cluster install.Cluster
+	cluster kube.Client
 	state
 	// Earlier is the finished migration that this one would take the place of, or nil.
 	Earlier      *Plan
@@ -56,7 +56,7 @@ type Migration struct {
 }
 
 // Open reads the saved migration, and changes nothing. It is nil if there is none.
-func Open(ctx context.Context, cluster install.Cluster, options Options) (*Migration, error) {
+func Open(ctx context.Context, cluster kube.Client, options Options) (*Migration, error) {
 	saved, err := loadState(ctx, cluster)
 	if saved == nil {
 		return nil, err
@@ -65,7 +65,7 @@ func Open(ctx context.Context, cluster install.Cluster, options Options) (*Migra
 }
 
 // Find returns the migration that is under way, or else plans one, or else returns the one that is done. It changes nothing.
-func Find(ctx context.Context, cluster install.Cluster, options Options) (*Migration, error) {
+func Find(ctx context.Context, cluster kube.Client, options Options) (*Migration, error) {
 	saved, err := Open(ctx, cluster, options)
 	if err != nil || saved != nil && saved.Phase != Applied {
 		return saved, err
@@ -87,7 +87,7 @@ func (m *Migration) plan(ctx context.Context) error {
 	source := &liveSource{ctx: ctx, client: m.cluster}
 	read := convert.Read(source, convert.Options{From: m.options.From, Clouds: m.options.Clouds, Live: true})
 	f := facts{found: detect.Gather(ctx, m.cluster, m.cluster.Version)}
-	seen, err := m.cluster.ObserveController(ctx)
+	seen, err := install.ObserveController(ctx, m.cluster)
 	if err == nil {
 		f.installed, f.options = seen.Deployed, seen.Options
 		f.snapshot, err = kube.LoadSnapshot(ctx, m.cluster.Config())

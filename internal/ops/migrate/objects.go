@@ -17,6 +17,7 @@ import (
 	"berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/model"
 	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/ops/install"
 )
 
 type fields = map[string]any
@@ -145,7 +146,7 @@ func (m *Migration) seed(ctx context.Context) error {
 
 // rehearseNow fails if a Service would lose an address that the plan did not give up.
 func (m *Migration) rehearseNow(ctx context.Context, hasAgents bool) (rehearsal, error) {
-	seen, err := m.cluster.Observe(ctx)
+	seen, err := install.Observe(ctx, m.cluster)
 	if err != nil {
 		return rehearsal{}, err
 	}

@@ -8,7 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/cloud"
-	"berth.dev/berth/internal/ops/install"
+	"berth.dev/berth/internal/kube"
 )
 
 // keeper is an API server that has one Secret, and notes the patch to it.
@@ -33,7 +33,7 @@ func (k *keeper) Patch(_ context.Context, object client.Object, patch client.Pat
 func TestARouterThatExistsKeepsItsPassword(t *testing.T) {
 	cluster, p := &keeper{data: map[string][]byte{"kept": []byte("ours"), "stale": []byte("ours")}}, &Plan{}
 	p.Passwords = cloud.Credentials{"kept": "old", "lacking": "old", "stale": "old"}
-	m := &Migration{cluster: install.Cluster{WithWatch: cluster}, state: state{Plan: p, Existing: []string{"BGPRouter/kept", "BGPRouter/lacking"}}}
+	m := &Migration{cluster: kube.Client{WithWatch: cluster}, state: state{Plan: p, Existing: []string{"BGPRouter/kept", "BGPRouter/lacking"}}}
 	const want = `{"stringData":{"lacking":"old","stale":"old"}}`
 	if err := m.storePasswords(t.Context()); err != nil || string(cluster.patch) != want {
 		t.Errorf("got the patch %s and %v, want %s", cluster.patch, err, want)

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/ops/install"
+	"berth.dev/berth/internal/kube"
 )
 
 var errDeclined = errors.New("declined")
@@ -66,7 +66,7 @@ func TestARollbackAsksBeforeItDropsTheRecordOfALostAddress(t *testing.T) {
 			records:  []v1alpha1.Address{{Spec: v1alpha1.AddressSpec{Address: "192.0.2.205", Services: []v1alpha1.ServiceUse{{Namespace: c.recordOf, Name: "web"}}}}},
 		}
 		o := &operator{answer: errDeclined}
-		m := &Migration{options: Options{Progress: o}, cluster: install.Cluster{WithWatch: cluster}, state: state{Plan: p}}
+		m := &Migration{options: Options{Progress: o}, cluster: kube.Client{WithWatch: cluster}, state: state{Plan: p}}
 		if err := m.compareStatuses(t.Context()); !errors.Is(err, c.want) || strings.Contains(o.heard, "192.0.2.205 of a/web") != (c.want != nil) {
 			t.Errorf("%s: got %v, after %q", name, err, o.heard)
 		}

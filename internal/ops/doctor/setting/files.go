@@ -8,8 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"berth.dev/berth/internal/base/input"
 )
 
 // MaxFileSize is the most that is read of any file, in bytes.
@@ -84,8 +83,7 @@ func readText(root fs.FS, name string) (string, error) {
 	} else if len(data) > MaxFileSize {
 		return "", errors.New("it is larger than 1 MiB")
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	return string(text), err
+	return input.PlainText(string(data)), nil
 }
 
 // list gives the files of a directory that have one of the endings, in order of name.

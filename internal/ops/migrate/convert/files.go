@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	kubeyaml "sigs.k8s.io/yaml"
 
-	"berth.dev/berth/internal/cluster/ansible"
+	"berth.dev/berth/internal/base/input"
 )
 
 // Objects is a Source that is in memory. An object with no namespace is in every one, as kustomize may put it anywhere.
@@ -39,7 +39,7 @@ func (all Objects) Get(group, kind, namespace, name string) *Object {
 
 // Parse reads the objects of a stream of YAML or JSON.
 func Parse(file, text string) (objects Objects, _ error) {
-	if err := ansible.CheckStream(file, text); err != nil {
+	if err := input.CheckYAMLStream(file, text); err != nil {
 		return nil, err
 	}
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
@@ -47,7 +47,7 @@ func Parse(file, text string) (objects Objects, _ error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return objects, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("%s is not YAML: %s%s. Correct it; for a chart or a template, give what it renders", file, strings.TrimPrefix(err.Error(), "yaml: "), ansible.Unseen(text))
+			return nil, fmt.Errorf("%s is not YAML: %s%s. Correct it; for a chart or a template, give what it renders", file, strings.TrimPrefix(err.Error(), "yaml: "), input.WhitespaceHint(text))
 		}
 		place := fmt.Sprintf("%s:%d", file, document.Content[0].Line)
 		found, err := objectsOf(&document, place)

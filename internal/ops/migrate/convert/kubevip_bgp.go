@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/bgpconfig/kubevip"
 	"berth.dev/berth/internal/core/ipam"
-	"berth.dev/berth/internal/kubevip"
 )
 
 // numbers reads whole numbers, and remembers whether any was malformed.

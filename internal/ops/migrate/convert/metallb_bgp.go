@@ -9,9 +9,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/bgpconfig"
 	"berth.dev/berth/internal/core/ipam"
 	"berth.dev/berth/internal/core/model"
-	"berth.dev/berth/internal/node/bgp"
 )
 
 func (c *converter) convertAdvertisement(config metalConfig, ad named[metalAdvertisement]) v1alpha1.BGPAdvertisement {
@@ -115,7 +115,7 @@ func milliseconds(n int32) *metav1.Duration {
 }
 
 func unusualPort(port int32) int32 {
-	if port == bgp.DefaultPort {
+	if port == bgpconfig.DefaultPort {
 		return 0
 	}
 	return port

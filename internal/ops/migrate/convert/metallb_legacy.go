@@ -7,7 +7,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"berth.dev/berth/internal/cluster/ansible"
+	"berth.dev/berth/internal/base/input"
 	"berth.dev/berth/internal/core/model"
 )
 
@@ -27,10 +27,10 @@ type legacyConfig struct {
 
 func (c *converter) readLegacy(config *metalConfig, where, text string) {
 	var fields any
-	document, err := ansible.ParseYAML("config", text)
+	document, err := input.ParseYAML("config", text)
 	if err == nil && document != nil {
 		keepPasswordsAsText(document)
-		err = ansible.Decode("config", document, &fields)
+		err = input.DecodeYAML("config", document, &fields)
 	}
 	if err != nil {
 		c.problem("%s: correct the key %v.", where, err)

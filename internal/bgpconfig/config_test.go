@@ -1,4 +1,4 @@
-package bgp
+package bgpconfig
 
 import (
 	"bytes"
@@ -64,4 +64,20 @@ func TestAPasswordIsReadAsSavedAndNeverPrinted(t *testing.T) {
 			t.Errorf("%q was accepted", bad)
 		}
 	}
+}
+
+func FuzzRouterFlag(f *testing.F) {
+	f.Add("address=192.0.2.1,asn=64496,localASN=64497,sourceAddress=192.0.2.0/24,holdTime=9s,bfd.multiplier=5,passwordFile=/a b")
+	f.Add(" Address = fe80::1%eth1,asn=1,localasn=1,families=IPv4+IPv6,routerID=192.0.2.9,restartTime=0s,multihop,bfd")
+	f.Fuzz(func(t *testing.T, text string) {
+		config, err := configOf(text)
+		if err != nil {
+			return
+		}
+		// A manifest carries the flag as String writes it.
+		flag, _ := ParseRouterFlag(text)
+		if again, err := configOf(flag.String()); err != nil || again != config {
+			t.Fatalf("%q gives %+v, %v; want %+v", flag, again, err, config)
+		}
+	})
 }

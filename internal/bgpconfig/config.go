@@ -1,4 +1,4 @@
-package bgp
+package bgpconfig
 
 import (
 	"cmp"
@@ -20,12 +20,17 @@ import (
 // DefaultPort is BGP's own.
 const DefaultPort = 179
 
+// ASTrans stands for a four-octet AS number in a two-octet field. No router has it as its own.
+// See https://www.rfc-editor.org/rfc/rfc6793#section-9.
+const ASTrans = 23456
+
 const (
 	defaultHold        = 30 * time.Second
 	defaultRetry       = 2 * time.Second
 	defaultRestart     = time.Minute
 	defaultBFDInterval = 300 * time.Millisecond
-	defaultMultiplier  = 3
+	// DefaultMultiplier is how many BFD packets may be lost in a row.
+	DefaultMultiplier = 3
 	// maxPassword is Linux's limit.
 	maxPassword = 80
 )
@@ -64,13 +69,13 @@ type BFD struct {
 // Families is a set of address families.
 type Families struct{ IPv4, IPv6 bool }
 
-func (f Families) has(addr netip.Addr) bool { return f.IPv4 && addr.Is4() || f.IPv6 && addr.Is6() }
+func (f Families) Has(addr netip.Addr) bool { return f.IPv4 && addr.Is4() || f.IPv6 && addr.Is6() }
 
-func (f Families) and(other Families) Families {
+func (f Families) Intersect(other Families) Families {
 	return Families{IPv4: f.IPv4 && other.IPv4, IPv6: f.IPv6 && other.IPv6}
 }
 
-func (f Families) list() (families []model.Family) {
+func (f Families) List() (families []model.Family) {
 	if f.IPv4 {
 		families = append(families, model.IPv4)
 	}
@@ -126,7 +131,7 @@ func NewConfig(name string, spec v1alpha1.BGPRouterSpec) (Config, error) {
 		m.unless(c.RouterID.Is4() && !c.RouterID.IsUnspecified(), "routerID %q is not an IPv4 address: write one, or leave it out", text)
 	}
 	if bfd := spec.BFD; bfd != nil {
-		multiplier := cmp.Or(bfd.Multiplier, defaultMultiplier)
+		multiplier := cmp.Or(bfd.Multiplier, DefaultMultiplier)
 		m.unless(multiplier >= 2 && multiplier <= math.MaxUint8, "bfd.multiplier is %d: write 2 to 255", multiplier)
 		c.BFD = BFD{
 			Transmit:   m.duration("bfd.transmitInterval", bfd.TransmitInterval, defaultBFDInterval, 10*time.Millisecond, time.Minute),
@@ -175,7 +180,7 @@ func (m *mistakes) link(field, name string) string {
 }
 
 func (m *mistakes) asn(field string, number int64) uint32 {
-	m.unless(number >= 1 && number < math.MaxUint32 && number != asTrans, "%s is %d: write an AS number from 1 to 4294967294, other than %d", field, number, asTrans)
+	m.unless(number >= 1 && number < math.MaxUint32 && number != ASTrans, "%s is %d: write an AS number from 1 to 4294967294, other than %d", field, number, ASTrans)
 	return uint32(number)
 }
 
@@ -205,7 +210,7 @@ func (e Endpoint) Peer() string {
 	return e.Interface
 }
 
-// succeeds reports whether a session with these settings can take over from one with the old, as after a restart.
-func (c Config) succeeds(old Config) bool {
+// CanResume reports whether a session with these settings can take over from one with the old, as after a restart.
+func (c Config) CanResume(old Config) bool {
 	return c.Endpoint == old.Endpoint && c.Multihop == old.Multihop && (c.BFD != BFD{} || old.BFD == BFD{})
 }

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/node/bgp"
+	"berth.dev/berth/internal/bgpconfig"
 )
 
 // Peer is one entry of bgp_peers.
@@ -41,7 +41,7 @@ func ParsePeer(text string) (Peer, error) {
 	}
 	var f fields
 	spec.ASN, spec.Multihop = f.number(parts[1], 32), f.on(parts[3])
-	if port := f.number(parts[4], 16); port != bgp.DefaultPort {
+	if port := f.number(parts[4], 16); port != bgpconfig.DefaultPort {
 		spec.Port = int32(port)
 	}
 	if bfd := append(strings.Split(parts[6], ";"), make([]string, 3)...); f.on(bfd[0]) {

@@ -1,0 +1,24 @@
+package input
+
+import (
+	"fmt"
+	"strconv"
+)
+
+// Place is where something was written.
+type Place struct {
+	File string
+	Line int
+}
+
+func (p Place) String() string {
+	if p.Line == 0 {
+		return p.File
+	}
+	return p.File + ":" + strconv.Itoa(p.Line)
+}
+
+// Errorf returns an error whose message starts with the place.
+func (p Place) Errorf(format string, args ...any) error {
+	return fmt.Errorf("%s: %w", p, fmt.Errorf(format, args...))
+}

@@ -1,0 +1,4 @@
+// Package bgpconfig validates the settings of a BGP session, from a BGPRouter or from a --bgp-router flag.
+// It is separate from the speaker in node/bgp, so that the controller and the commands can check settings
+// without importing the speaker.
+package bgpconfig
