@@ -14,8 +14,6 @@ import (
 	"berth.dev/berth/internal/kube"
 )
 
-const fieldManager = kube.FieldManager
-
 // applyObject returns the object as the API server then has it.
 func applyObject(ctx context.Context, c kube.Client, object *unstructured.Unstructured, options ...client.ApplyOption) (*unstructured.Unstructured, error) {
 	result := object.DeepCopy()
