@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// FieldManager owns the fields that a Client writes, unless a call names another manager.
-	FieldManager = "berth-install"
+	// fieldManager owns the fields that a Client writes, unless a call names another manager.
+	fieldManager = "berth-install"
 
 	contactTimeout = 10 * time.Second
 	requestTimeout = time.Minute
@@ -55,7 +55,7 @@ func DialConfig(ctx context.Context, config *rest.Config) (Client, error) {
 	} else if err != nil {
 		return Client{}, fmt.Errorf("cannot reach the API server at %s: %w\nCheck that the cluster is up and that `kubectl get nodes` works, or pass --kubeconfig FILE", config.Host, err)
 	}
-	c, err := client.NewWithWatch(config, client.Options{Scheme: Scheme(), FieldOwner: FieldManager})
+	c, err := client.NewWithWatch(config, client.Options{Scheme: Scheme(), FieldOwner: fieldManager})
 	return Client{WithWatch: c, Host: config.Host, Version: version.GitVersion, config: config}, err
 }
 
