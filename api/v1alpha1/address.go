@@ -78,14 +78,29 @@ type ServiceUse struct {
 	// +optional
 	HealthCheckNodePort int32 `json:"healthCheckNodePort,omitempty"`
 
+	// SessionAffinity is the Service's sessionAffinity. If it is empty, an older controller wrote the
+	// object without the ports' names, and the agents do not steer the Service.
+	// +kubebuilder:validation:Enum=None;ClientIP
+	// +optional
+	SessionAffinity string `json:"sessionAffinity,omitempty"`
+
 	// SourceRanges lists the CIDRs of the clients that may connect. If it is empty, all may. Otherwise no
 	// client may connect by an IP family that has no range in the list.
 	// +optional
 	SourceRanges []string `json:"sourceRanges,omitempty"`
 }
 
+// The values of ServiceUse.SessionAffinity.
+const (
+	SessionAffinityNone     = "None"
+	SessionAffinityClientIP = "ClientIP"
+)
+
 // ServicePort is a port that a Service declares.
 type ServicePort struct {
+	// Name is the port's name, by which it is matched to a port of an EndpointSlice.
+	// +optional
+	Name string `json:"name,omitempty"`
 	// Protocol is the transport protocol.
 	// +kubebuilder:validation:Enum=TCP;UDP;SCTP
 	Protocol string `json:"protocol"`

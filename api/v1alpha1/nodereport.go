@@ -101,6 +101,16 @@ type Report struct {
 	// +optional
 	DeliveryFaults []DeliveryFault `json:"deliveryFaults,omitempty"`
 
+	// Steering has an entry for each interface and IP family on which the node has layer-2 addresses to steer.
+	// +kubebuilder:validation:MaxItems=64
+	// +optional
+	Steering []SteeringReport `json:"steering,omitempty"`
+
+	// UnreachableNodes lists the nodes whose pods this node avoids, because they have stopped answering.
+	// +kubebuilder:validation:MaxItems=256
+	// +optional
+	UnreachableNodes []string `json:"unreachableNodes,omitempty"`
+
 	// Problems lists what is wrong on the node.
 	// +kubebuilder:validation:MaxItems=64
 	// +optional

@@ -112,6 +112,12 @@ type Placement struct {
 	// +optional
 	FailoverTimeout *metav1.Duration `json:"failoverTimeout,omitempty"`
 
+	// Steering is Auto or Off. With Auto, the default, the node that holds a layer-2 address passes each
+	// connection to a node that has a pod, wherever test packets show that this works. Connections then
+	// survive a move of the address. With Off, all traffic passes through kube-proxy on the holder.
+	// +optional
+	Steering Steering `json:"steering,omitempty"`
+
 	// BGPAdvertisements chooses the routers, communities and prefix lengths for announce: [bgp].
 	// By default each address is advertised as a host route to every BGPRouter.
 	// +kubebuilder:validation:MaxItems=8

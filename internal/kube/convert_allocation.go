@@ -121,6 +121,7 @@ func serviceUseFromAPI(in v1alpha1.ServiceUse) model.ServiceUse {
 		UID:                 in.UID,
 		Local:               in.Local,
 		HealthCheckNodePort: in.HealthCheckNodePort,
+		SessionAffinity:     model.SessionAffinity(in.SessionAffinity),
 		SourceRanges:        in.SourceRanges,
 		Ports:               collections.Map(in.Ports, portFromAPI),
 	}
@@ -133,15 +134,17 @@ func serviceUseToAPI(in model.ServiceUse) v1alpha1.ServiceUse {
 		UID:                 in.UID,
 		Local:               in.Local,
 		HealthCheckNodePort: in.HealthCheckNodePort,
+		SessionAffinity:     string(in.SessionAffinity),
 		SourceRanges:        in.SourceRanges,
 		Ports:               collections.Map(in.Ports, portToAPI),
 	}
 }
 
 func portFromAPI(in v1alpha1.ServicePort) model.ServicePort {
-	return model.ServicePort{Port: model.Port{Protocol: in.Protocol, Number: in.Port}, NodePort: in.NodePort}
+	port := model.Port{Protocol: in.Protocol, Number: in.Port}
+	return model.ServicePort{Port: port, Name: in.Name, NodePort: in.NodePort}
 }
 
 func portToAPI(in model.ServicePort) v1alpha1.ServicePort {
-	return v1alpha1.ServicePort{Protocol: in.Protocol, Port: in.Number, NodePort: in.NodePort}
+	return v1alpha1.ServicePort{Name: in.Name, Protocol: in.Protocol, Port: in.Number, NodePort: in.NodePort}
 }

@@ -60,6 +60,7 @@ func placementFromAPI(in v1alpha1.Placement) model.Placement {
 		BGP:               slices.Contains(in.Announce, v1alpha1.AnnounceBGP),
 		NodeSelectors:     collections.Map(in.NodeSelectors, selectorFromAPI),
 		Interfaces:        collections.Map(in.Interfaces, strings.TrimSpace),
+		SteeringOff:       in.Steering == v1alpha1.SteeringOff,
 		BGPAdvertisements: collections.Map(in.BGPAdvertisements, advertisementFromAPI),
 	}
 	if in.FailoverTimeout != nil {
@@ -83,6 +84,9 @@ func placementToAPI(in model.Placement) v1alpha1.Placement {
 	if len(out.Announce) == 0 {
 		// An empty list would be read back as the default.
 		out.Announce = append(out.Announce, v1alpha1.AnnounceNone)
+	}
+	if in.SteeringOff {
+		out.Steering = v1alpha1.SteeringOff
 	}
 	if in.FailoverTimeout != 0 {
 		out.FailoverTimeout = &metav1.Duration{Duration: in.FailoverTimeout}

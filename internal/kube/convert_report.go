@@ -35,6 +35,8 @@ func NodeReportFromAPI(in *v1alpha1.NodeReport) *model.NodeReport {
 		APIAddresses:        parseValid(report.APIAddresses, ipam.ParseAddr),
 		Listeners:           collections.Map(report.HostPorts, listenerFromAPI),
 		Problems:            collections.Map(report.Problems, problemFromAPI),
+		Steering:            collections.Map(report.Steering, steeringFromAPI),
+		UnreachableNodes:    report.UnreachableNodes,
 	}
 	for _, session := range report.Sessions {
 		out.Sessions = append(out.Sessions, sessionFromAPI(in.Name, session.Router, session.SessionState))
@@ -131,4 +133,17 @@ func deliveryFaultFromAPI(in v1alpha1.DeliveryFault) model.DeliveryFault {
 		out.Services[model.Key{Namespace: namespace, Name: name}] = true
 	}
 	return out
+}
+
+func steeringFromAPI(in v1alpha1.SteeringReport) model.SteeringReport {
+	return model.SteeringReport{
+		Interface: in.Interface,
+		Family:    model.Family(in.Family),
+		Reason:    in.Reason,
+		Message:   in.Message,
+		Peers:     in.Peers,
+		Failed:    in.Failed,
+		Down:      in.Down,
+		Declined:  ipam.Expand(in.Declined),
+	}
 }

@@ -81,7 +81,7 @@ func addLoadBalancerFields(out *model.Service, in *corev1.Service) {
 }
 
 func servicePortFromAPI(in corev1.ServicePort) model.ServicePort {
-	return model.ServicePort{Port: newPort(in.Protocol, in.Port), NodePort: in.NodePort}
+	return model.ServicePort{Port: newPort(in.Protocol, in.Port), Name: in.Name, NodePort: in.NodePort}
 }
 
 // newPort applies Kubernetes' default protocol, TCP.

@@ -315,6 +315,10 @@ spec:
                       items:
                         description: ServicePort is a port that a Service declares.
                         properties:
+                          name:
+                            description: Name is the port's name, by which it is matched
+                              to a port of an EndpointSlice.
+                            type: string
                           nodePort:
                             description: NodePort is the port's node port, if it has
                               one.
@@ -336,6 +340,14 @@ spec:
                         - protocol
                         type: object
                       type: array
+                    sessionAffinity:
+                      description: |-
+                        SessionAffinity is the Service's sessionAffinity. If it is empty, an older controller wrote the
+                        object without the ports' names, and the agents do not steer the Service.
+                      enum:
+                      - None
+                      - ClientIP
+                      type: string
                     sourceRanges:
                       description: |-
                         SourceRanges lists the CIDRs of the clients that may connect. If it is empty, all may. Otherwise no
@@ -355,6 +367,15 @@ spec:
               shareKey:
                 description: ShareKey is the value of berth.dev/share with which other
                   Services may use this address too.
+                type: string
+              steering:
+                description: |-
+                  Steering is Auto or Off. With Auto, the default, the node that holds a layer-2 address passes each
+                  connection to a node that has a pod, wherever test packets show that this works. Connections then
+                  survive a move of the address. With Off, all traffic passes through kube-proxy on the holder.
+                enum:
+                - Auto
+                - "Off"
                 type: string
             required:
             - address
@@ -1142,6 +1163,64 @@ spec:
                   type: object
                 maxItems: 64
                 type: array
+              steering:
+                description: Steering has an entry for each interface and IP family
+                  on which the node has layer-2 addresses to steer.
+                items:
+                  description: SteeringReport is the state of steering on one interface
+                    of a node, for one IP family.
+                  properties:
+                    declined:
+                      description: Declined lists the addresses for which this node
+                        takes no new connections, singly or as first-last ranges.
+                      items:
+                        type: string
+                      maxItems: 16384
+                      type: array
+                    down:
+                      description: Down lists the peers that do not answer now.
+                      items:
+                        type: string
+                      maxItems: 256
+                      type: array
+                    failed:
+                      description: Failed lists the nodes whose agents this node hears,
+                        and that its test packets do not reach.
+                      items:
+                        type: string
+                      maxItems: 256
+                      type: array
+                    family:
+                      description: Family is the IP family.
+                      enum:
+                      - IPv4
+                      - IPv6
+                      type: string
+                    interface:
+                      description: Interface is the interface's name.
+                      type: string
+                    message:
+                      description: Message gives that cause and the fix.
+                      maxLength: 1024
+                      type: string
+                    peers:
+                      description: Peers lists the other nodes that this node's test
+                        packets have reached. It steers only to those.
+                      items:
+                        type: string
+                      maxItems: 256
+                      type: array
+                    reason:
+                      description: Reason is a stable name for the cause, if this
+                        node cannot steer here at all.
+                      maxLength: 64
+                      type: string
+                  required:
+                  - family
+                  - interface
+                  type: object
+                maxItems: 64
+                type: array
               unanswered:
                 description: |-
                   Unanswered lists allocated addresses for which no host answers, and which this node cannot take.
@@ -1149,6 +1228,13 @@ spec:
                 items:
                   type: string
                 maxItems: 16384
+                type: array
+              unreachableNodes:
+                description: UnreachableNodes lists the nodes whose pods this node
+                  avoids, because they have stopped answering.
+                items:
+                  type: string
+                maxItems: 256
                 type: array
               vendor:
                 description: Vendor is the machine's DMI system vendor, by which berth
@@ -1258,6 +1344,10 @@ spec:
                 items:
                   description: ServicePort is a port that a Service declares.
                   properties:
+                    name:
+                      description: Name is the port's name, by which it is matched
+                        to a port of an EndpointSlice.
+                      type: string
                     nodePort:
                       description: NodePort is the port's node port, if it has one.
                       format: int32
@@ -1301,6 +1391,10 @@ spec:
                     items:
                       description: ServicePort is a port that a Service declares.
                       properties:
+                        name:
+                          description: Name is the port's name, by which it is matched
+                            to a port of an EndpointSlice.
+                          type: string
                         nodePort:
                           description: NodePort is the port's node port, if it has
                             one.
@@ -1322,6 +1416,14 @@ spec:
                       - protocol
                       type: object
                     type: array
+                  sessionAffinity:
+                    description: |-
+                      SessionAffinity is the Service's sessionAffinity. If it is empty, an older controller wrote the
+                      object without the ports' names, and the agents do not steer the Service.
+                    enum:
+                    - None
+                    - ClientIP
+                    type: string
                   sourceRanges:
                     description: |-
                       SourceRanges lists the CIDRs of the clients that may connect. If it is empty, all may. Otherwise no
@@ -1759,6 +1861,15 @@ spec:
                 description: SkipEdgeAddresses leaves out IPv4 addresses that end
                   in .0 or .255, which some devices mishandle.
                 type: boolean
+              steering:
+                description: |-
+                  Steering is Auto or Off. With Auto, the default, the node that holds a layer-2 address passes each
+                  connection to a node that has a pod, wherever test packets show that this works. Connections then
+                  survive a move of the address. With Off, all traffic passes through kube-proxy on the holder.
+                enum:
+                - Auto
+                - "Off"
+                type: string
             required:
             - addresses
             type: object

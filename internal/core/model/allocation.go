@@ -48,9 +48,20 @@ type ServiceUse struct {
 	// Local is true for externalTrafficPolicy: Local.
 	Local               bool
 	HealthCheckNodePort int32
+	// SessionAffinity is empty in an object that an older controller wrote, which has no port names either.
+	SessionAffinity SessionAffinity
 	// SourceRanges lists the CIDRs of the clients that may connect. If it is empty, all may.
 	SourceRanges []string
 }
+
+// SessionAffinity is a Service's spec.sessionAffinity.
+type SessionAffinity string
+
+// The values of SessionAffinity.
+const (
+	AffinityNone     SessionAffinity = "None"
+	AffinityClientIP SessionAffinity = "ClientIP"
+)
 
 // NodeService allocates ports on the nodes' own addresses to a Service.
 type NodeService struct {

@@ -36,6 +36,10 @@ type NodeReport struct {
 	// UnverifiedServices are the Services on node addresses that the node cannot probe, because something lets
 	// clients through but drops its probes.
 	UnverifiedServices []Key
+	// Steering is empty for an agent of an older release.
+	Steering []SteeringReport
+	// UnreachableNodes are the nodes whose pods the node avoids, because they have stopped answering.
+	UnreachableNodes []string
 }
 
 // ForwardedPort is one port of a published address.

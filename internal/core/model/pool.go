@@ -58,9 +58,14 @@ type Placement struct {
 	Interfaces []string
 	// FailoverTimeout raises the minimum time that a node may be silent before its addresses move.
 	FailoverTimeout time.Duration
+	// SteeringOff is true for steering: Off.
+	SteeringOff bool
 	// BGPAdvertisements is as the user wrote it. Use Advertisements, which applies the default.
 	BGPAdvertisements []Advertisement
 }
+
+// Steers reports whether the agents steer the addresses wherever they can.
+func (p Placement) Steers() bool { return p.L2 && !p.SteeringOff }
 
 // Advertisements returns how the addresses are advertised by BGP. It is empty if they are not.
 func (p Placement) Advertisements() []Advertisement {

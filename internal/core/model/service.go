@@ -46,6 +46,8 @@ func (p Port) String() string { return fmt.Sprintf("%d/%s", p.Number, p.Protocol
 // ServicePort is a port that a Service declares.
 type ServicePort struct {
 	Port
+	// Name may be empty if the Service has only one port.
+	Name string
 	// NodePort is 0 if none is allocated.
 	NodePort int32
 }

@@ -105,6 +105,10 @@ func (s *serviceContext) serviceUse() model.ServiceUse {
 		Ports:               s.svc.Ports,
 		Local:               s.svc.Local,
 		HealthCheckNodePort: s.svc.HealthCheckNodePort,
+		SessionAffinity:     model.AffinityNone,
+	}
+	if s.svc.ClientAffinity {
+		use.SessionAffinity = model.AffinityClientIP
 	}
 	for _, prefix := range s.req.SourceRanges {
 		use.SourceRanges = append(use.SourceRanges, prefix.String())
@@ -119,6 +123,9 @@ func (s *serviceContext) updatedServiceUse(previous model.ServiceUse) model.Serv
 	if s.req.SourceRangesIncomplete && len(previous.SourceRanges) > 0 {
 		use.Ports = previous.Ports
 		use.SourceRanges = previous.SourceRanges
+		if previous.SessionAffinity == "" {
+			use.SessionAffinity = "" // Those ports have no names, so the agents must not steer them.
+		}
 	}
 	return use
 }

@@ -55,7 +55,7 @@ func largeSnapshot(services, nodes int, bgp bool) model.Snapshot {
 			Pool:            "large",
 			Placement:       placement,
 			Published:       true,
-			Services:        []model.ServiceUse{{Key: key, Ports: ports, Local: i == 0}},
+			Services:        []model.ServiceUse{{Key: key, Ports: ports, SessionAffinity: model.AffinityNone, Local: i == 0}},
 		})
 		held[i%nodes] = append(held[i%nodes], addr)
 	}

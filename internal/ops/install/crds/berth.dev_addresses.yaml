@@ -310,6 +310,10 @@ spec:
                       items:
                         description: ServicePort is a port that a Service declares.
                         properties:
+                          name:
+                            description: Name is the port's name, by which it is matched
+                              to a port of an EndpointSlice.
+                            type: string
                           nodePort:
                             description: NodePort is the port's node port, if it has
                               one.
@@ -331,6 +335,14 @@ spec:
                         - protocol
                         type: object
                       type: array
+                    sessionAffinity:
+                      description: |-
+                        SessionAffinity is the Service's sessionAffinity. If it is empty, an older controller wrote the
+                        object without the ports' names, and the agents do not steer the Service.
+                      enum:
+                      - None
+                      - ClientIP
+                      type: string
                     sourceRanges:
                       description: |-
                         SourceRanges lists the CIDRs of the clients that may connect. If it is empty, all may. Otherwise no
@@ -350,6 +362,15 @@ spec:
               shareKey:
                 description: ShareKey is the value of berth.dev/share with which other
                   Services may use this address too.
+                type: string
+              steering:
+                description: |-
+                  Steering is Auto or Off. With Auto, the default, the node that holds a layer-2 address passes each
+                  connection to a node that has a pod, wherever test packets show that this works. Connections then
+                  survive a move of the address. With Off, all traffic passes through kube-proxy on the holder.
+                enum:
+                - Auto
+                - "Off"
                 type: string
             required:
             - address

@@ -362,6 +362,64 @@ spec:
                   type: object
                 maxItems: 64
                 type: array
+              steering:
+                description: Steering has an entry for each interface and IP family
+                  on which the node has layer-2 addresses to steer.
+                items:
+                  description: SteeringReport is the state of steering on one interface
+                    of a node, for one IP family.
+                  properties:
+                    declined:
+                      description: Declined lists the addresses for which this node
+                        takes no new connections, singly or as first-last ranges.
+                      items:
+                        type: string
+                      maxItems: 16384
+                      type: array
+                    down:
+                      description: Down lists the peers that do not answer now.
+                      items:
+                        type: string
+                      maxItems: 256
+                      type: array
+                    failed:
+                      description: Failed lists the nodes whose agents this node hears,
+                        and that its test packets do not reach.
+                      items:
+                        type: string
+                      maxItems: 256
+                      type: array
+                    family:
+                      description: Family is the IP family.
+                      enum:
+                      - IPv4
+                      - IPv6
+                      type: string
+                    interface:
+                      description: Interface is the interface's name.
+                      type: string
+                    message:
+                      description: Message gives that cause and the fix.
+                      maxLength: 1024
+                      type: string
+                    peers:
+                      description: Peers lists the other nodes that this node's test
+                        packets have reached. It steers only to those.
+                      items:
+                        type: string
+                      maxItems: 256
+                      type: array
+                    reason:
+                      description: Reason is a stable name for the cause, if this
+                        node cannot steer here at all.
+                      maxLength: 64
+                      type: string
+                  required:
+                  - family
+                  - interface
+                  type: object
+                maxItems: 64
+                type: array
               unanswered:
                 description: |-
                   Unanswered lists allocated addresses for which no host answers, and which this node cannot take.
@@ -369,6 +427,13 @@ spec:
                 items:
                   type: string
                 maxItems: 16384
+                type: array
+              unreachableNodes:
+                description: UnreachableNodes lists the nodes whose pods this node
+                  avoids, because they have stopped answering.
+                items:
+                  type: string
+                maxItems: 256
                 type: array
               vendor:
                 description: Vendor is the machine's DMI system vendor, by which berth

@@ -89,6 +89,10 @@ spec:
                 items:
                   description: ServicePort is a port that a Service declares.
                   properties:
+                    name:
+                      description: Name is the port's name, by which it is matched
+                        to a port of an EndpointSlice.
+                      type: string
                     nodePort:
                       description: NodePort is the port's node port, if it has one.
                       format: int32
@@ -132,6 +136,10 @@ spec:
                     items:
                       description: ServicePort is a port that a Service declares.
                       properties:
+                        name:
+                          description: Name is the port's name, by which it is matched
+                            to a port of an EndpointSlice.
+                          type: string
                         nodePort:
                           description: NodePort is the port's node port, if it has
                             one.
@@ -153,6 +161,14 @@ spec:
                       - protocol
                       type: object
                     type: array
+                  sessionAffinity:
+                    description: |-
+                      SessionAffinity is the Service's sessionAffinity. If it is empty, an older controller wrote the
+                      object without the ports' names, and the agents do not steer the Service.
+                    enum:
+                    - None
+                    - ClientIP
+                    type: string
                   sourceRanges:
                     description: |-
                       SourceRanges lists the CIDRs of the clients that may connect. If it is empty, all may. Otherwise no

@@ -408,6 +408,15 @@ spec:
                 description: SkipEdgeAddresses leaves out IPv4 addresses that end
                   in .0 or .255, which some devices mishandle.
                 type: boolean
+              steering:
+                description: |-
+                  Steering is Auto or Off. With Auto, the default, the node that holds a layer-2 address passes each
+                  connection to a node that has a pod, wherever test packets show that this works. Connections then
+                  survive a move of the address. With Off, all traffic passes through kube-proxy on the holder.
+                enum:
+                - Auto
+                - "Off"
+                type: string
             required:
             - addresses
             type: object
