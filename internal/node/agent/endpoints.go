@@ -1,16 +1,16 @@
 package agent
 
 import (
-	"fmt"
-	"hash/fnv"
+	"cmp"
 	"net/netip"
 	"slices"
+	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/utils/ptr"
 
-	"berth.dev/berth/internal/node/failover/election"
+	"berth.dev/berth/api/v1alpha1"
 )
 
 // endpointsKey identifies a Service's endpoints in one IP family, as in "default/web/IPv4".
@@ -28,99 +28,100 @@ func endpointsKeyOf(slice *discoveryv1.EndpointSlice) endpointsKey {
 	return newEndpointsKey(slice.Namespace, serviceName, slice.AddressType == discoveryv1.AddressTypeIPv6)
 }
 
-// maxOtherNodes limits endpointSummary.otherNodes. The delivery test only needs to know whether there are several.
-const maxOtherNodes = 2
-
-// endpointSummary is what the agent keeps of an EndpointSlice, or of all the slices with one key.
-// It covers only the endpoints that kube-proxy may use: those that are ready, or Terminating and still serving.
-type endpointSummary struct {
-	key endpointsKey
-	// priority says how well this node could serve the Service under externalTrafficPolicy: Local.
-	// It is zero if no node has an endpoint.
-	priority election.Priority
-	// hash changes whenever the endpoints do, and localHash whenever those on this node do.
-	hash, localHash uint64
-	// localAddrs lists the endpoints on this node.
-	localAddrs []netip.Addr
-	// otherNodes names up to maxOtherNodes other nodes that have endpoints.
-	otherNodes []string
-	// udpEndpoints lists the UDP ports of all the endpoints.
-	udpEndpoints []netip.AddrPort
-}
-
-// summarizeEndpoints summarizes a slice as the named node sees it.
-func summarizeEndpoints(slice *discoveryv1.EndpointSlice, nodeName string) endpointSummary {
-	summary := endpointSummary{key: endpointsKeyOf(slice)}
-	for _, endpoint := range slice.Endpoints {
-		if len(endpoint.Addresses) > 0 {
-			summary.addEndpoint(endpoint, slice.Ports, nodeName)
-		}
-	}
-	return summary
-}
-
-func (s *endpointSummary) addEndpoint(
-	endpoint discoveryv1.Endpoint, ports []discoveryv1.EndpointPort, nodeName string,
-) {
-	priority, usable := endpointPriority(endpoint.Conditions)
-	if !usable {
-		return
-	}
-	addr, _ := netip.ParseAddr(endpoint.Addresses[0]) // kube-proxy uses only the first address.
-	endpointNode := ptr.Deref(endpoint.NodeName, "")
-	isLocal := endpointNode == nodeName
-
-	for _, port := range ports {
-		target := netip.AddrPortFrom(addr, uint16(ptr.Deref(port.Port, 0)))
-		if ptr.Deref(port.Protocol, corev1.ProtocolTCP) == corev1.ProtocolUDP {
-			s.udpEndpoints = append(s.udpEndpoints, target)
-		}
-		// A sum of hashes does not depend on the order of the endpoints, or on how they are spread over slices.
-		hash := fnv.New64a()
-		fmt.Fprint(hash, target, priority)
-		s.hash += hash.Sum64()
-		if isLocal {
-			s.localHash += hash.Sum64()
-		}
-	}
-
-	if isLocal {
-		s.localAddrs = append(s.localAddrs, addr)
-		s.priority = max(s.priority, priority)
-	} else {
-		s.addOtherNode(endpointNode)
-		s.priority = max(s.priority, election.PriorityNoEndpoints)
-	}
-}
-
-// endpointPriority returns the priority that an endpoint gives to its node, and whether kube-proxy may use it at all.
+// endpointState says whether kube-proxy may use an endpoint. A greater state is a better one.
 // https://kubernetes.io/docs/concepts/services-networking/endpoint-slices/#conditions
-func endpointPriority(conditions discoveryv1.EndpointConditions) (priority election.Priority, usable bool) {
+type endpointState uint8
+
+const (
+	// endpointNotServing gets no new connections, but may still have old ones.
+	endpointNotServing endpointState = iota
+	// endpointTerminating is Terminating and still serving. It gets new connections only if no endpoint is ready.
+	endpointTerminating
+	endpointReady
+)
+
+func endpointStateOf(conditions discoveryv1.EndpointConditions) endpointState {
 	switch {
 	case ptr.Deref(conditions.Ready, true):
-		return election.PriorityReady, true
+		return endpointReady
 	case ptr.Deref(conditions.Serving, true) && ptr.Deref(conditions.Terminating, false):
-		return election.PriorityDraining, true
+		return endpointTerminating
 	default:
-		return 0, false
+		return endpointNotServing
 	}
 }
 
-func (s *endpointSummary) addOtherNode(name string) {
-	if len(s.otherNodes) < maxOtherNodes && !slices.Contains(s.otherNodes, name) {
-		s.otherNodes = append(s.otherNodes, name)
-	}
+// endpointSlice is what the agent keeps of an EndpointSlice. It is never changed.
+// Every agent has one for each slice in the cluster, so the values that slices have in common are interned.
+type endpointSlice struct {
+	key       endpointsKey
+	ports     []unique.Handle[slicePort]
+	endpoints []sliceEndpoint
 }
 
-// merge adds the summary of another slice with the same key.
-func (s *endpointSummary) merge(other endpointSummary) {
-	s.key = other.key
-	s.priority = max(s.priority, other.priority)
-	s.hash += other.hash
-	s.localHash += other.localHash
-	s.localAddrs = append(s.localAddrs, other.localAddrs...)
-	s.udpEndpoints = append(s.udpEndpoints, other.udpEndpoints...)
-	for _, name := range other.otherNodes {
-		s.addOtherNode(name)
+// slicePort is a port on which all the endpoints of a slice listen.
+type slicePort struct {
+	name     string
+	protocol corev1.Protocol
+	number   uint16
+}
+
+type sliceEndpoint struct {
+	addr netip.Addr
+	// nodeName holds "" for an endpoint that is on no node.
+	nodeName unique.Handle[string]
+	state    endpointState
+}
+
+// endpointSliceFromAPI converts a slice. It reports false for one that has no endpoint with an IP address.
+func endpointSliceFromAPI(object *discoveryv1.EndpointSlice) (endpointSlice, bool) {
+	slice := endpointSlice{key: endpointsKeyOf(object), endpoints: make([]sliceEndpoint, 0, len(object.Endpoints))}
+	for _, port := range object.Ports {
+		if number := ptr.Deref(port.Port, 0); number != 0 {
+			protocol := ptr.Deref(port.Protocol, corev1.ProtocolTCP)
+			converted := slicePort{name: ptr.Deref(port.Name, ""), protocol: protocol, number: uint16(number)}
+			slice.ports = append(slice.ports, unique.Make(converted))
+		}
 	}
+	for _, endpoint := range object.Endpoints {
+		if len(endpoint.Addresses) == 0 {
+			continue
+		}
+		addr, err := netip.ParseAddr(endpoint.Addresses[0]) // kube-proxy uses only the first address.
+		if err == nil {
+			nodeName := unique.Make(ptr.Deref(endpoint.NodeName, ""))
+			state := endpointStateOf(endpoint.Conditions)
+			slice.endpoints = append(slice.endpoints, sliceEndpoint{addr, nodeName, state})
+		}
+	}
+	return slice, len(slice.endpoints) > 0
+}
+
+// portEndpoint is an endpoint of one port of a Service.
+type portEndpoint struct {
+	target netip.AddrPort
+	// nodeName is empty for an endpoint that is on no node.
+	nodeName string
+	state    endpointState
+}
+
+// endpointsOfPort lists the endpoints of a Service's port, sorted by target. Like kube-proxy, it matches ports by name
+// and protocol. An endpoint that is in several slices, as it is while it moves between them, counts in its best state.
+func endpointsOfPort(serviceSlices []endpointSlice, port v1alpha1.ServicePort) (endpoints []portEndpoint) {
+	for _, slice := range serviceSlices {
+		for _, handle := range slice.ports {
+			candidate := handle.Value()
+			if candidate.name != port.Name || string(candidate.protocol) != port.Protocol {
+				continue
+			}
+			for _, endpoint := range slice.endpoints {
+				target := netip.AddrPortFrom(endpoint.addr, candidate.number)
+				endpoints = append(endpoints, portEndpoint{target, endpoint.nodeName.Value(), endpoint.state})
+			}
+		}
+	}
+	slices.SortFunc(endpoints, func(a, b portEndpoint) int {
+		return cmp.Or(a.target.Compare(b.target), cmp.Compare(b.state, a.state), cmp.Compare(a.nodeName, b.nodeName))
+	})
+	return slices.CompactFunc(endpoints, func(a, b portEndpoint) bool { return a.target == b.target })
 }

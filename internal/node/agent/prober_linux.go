@@ -27,8 +27,9 @@ type proberResult struct {
 // results mean, a netconf.Prober sends and traces the packets, and the prober connects the two.
 // Since it follows all endpoints anyway, it also deletes the UDP flows that lead to removed ones.
 type prober struct {
-	source *apiSource
-	log    *slog.Logger
+	source   *apiSource
+	services *subscription
+	log      *slog.Logger
 
 	// These fields are shared with the agent's loop.
 	config       atomic.Pointer[proberConfig]
@@ -54,6 +55,8 @@ type prober struct {
 
 func newProber(source *apiSource, log *slog.Logger) *prober {
 	p := &prober{source: source, log: log, changed: wait.NewSignal(), kernel: netconf.NewProber()}
+	p.services = source.subscribe()
+	source.connectivity.onChange = p.services.wake.Notify
 	p.result.Store(&proberResult{})
 	return p
 }
@@ -62,7 +65,7 @@ func newProber(source *apiSource, log *slog.Logger) *prober {
 func (p *prober) configure(config proberConfig) {
 	previous := p.config.Swap(&config)
 	if previous == nil || !previous.equal(config) {
-		p.source.proberWake.Notify()
+		p.services.wake.Notify()
 	}
 }
 
@@ -75,7 +78,7 @@ func (p *prober) resultChanged() <-chan struct{} { return p.changed }
 // may have deleted kube-proxy's.
 func (p *prober) restoreRules() {
 	p.rulesDeleted.Store(true)
-	p.source.proberWake.Notify()
+	p.services.wake.Notify()
 }
 
 // reachablePort returns a TCP port of a pool address on which a pod answered this node's last probe, or zero.
@@ -93,7 +96,7 @@ func (p *prober) run(ctx context.Context) {
 	p.targetsReadAt = time.Time{}
 	p.installedAt = time.Time{}
 	p.enabled = false
-	p.source.targetsStale.Store(true)
+	p.services.stale.Store(true)
 
 	var elapsed time.Duration
 	for ctx.Err() == nil {
@@ -105,11 +108,11 @@ func (p *prober) run(ctx context.Context) {
 // waitForNextStep sleeps until there is work, and returns how far to advance the Tracker's clock.
 func (p *prober) waitForNextStep(ctx context.Context) time.Duration {
 	delay := p.tracker.NextStepDelay()
-	if p.source.targetsStale.Load() || p.udpFlows.hasPendingCleanup() {
+	if p.services.stale.Load() || p.udpFlows.hasPendingCleanup() {
 		delay = delivery.StepInterval
 	}
 	start := time.Now()
-	if woken := wait.ForSignal(ctx, p.source.proberWake, delay); woken {
+	if woken := wait.ForSignal(ctx, p.services.wake, delay); woken {
 		// Steps stay an interval apart, however often the prober is woken.
 		wait.Sleep(ctx, min(delay, delivery.StepInterval)-time.Since(start))
 	}
@@ -160,12 +163,12 @@ func (p *prober) step(elapsed time.Duration) {
 func (p *prober) updateTargets(enabled bool) {
 	shouldResume := p.failure != nil && time.Since(p.targetsReadAt) > netconf.RenewInterval
 	if shouldResume || enabled != p.enabled {
-		p.source.targetsStale.Store(true)
+		p.services.stale.Store(true)
 	}
-	if !p.source.targetsStale.Load() || time.Since(p.targetsReadAt) < quietPeriodFor(p.targetCount) {
+	if !p.services.stale.Load() || time.Since(p.targetsReadAt) < quietPeriodFor(p.targetCount) {
 		return
 	}
-	p.source.targetsStale.Store(false)
+	p.services.stale.Store(false)
 	served, known := p.source.servedServices()
 	if !known {
 		return

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 
@@ -11,52 +10,6 @@ import (
 	"berth.dev/berth/internal/node/failover/election"
 	"berth.dev/berth/internal/node/netconf"
 )
-
-// servedServices is the prober's view of the cluster: the Services that berth serves, with their endpoints.
-// Unlike a clusterState, it includes the changes of a batch that has not ended.
-type servedServices struct {
-	nodeName     string
-	node         nodeInfo
-	allocations  []*allocation
-	nodeServices []*nodeService
-	endpoints    map[endpointsKey]endpointSummary
-}
-
-// servedServices reports false before the first snapshot. After a call, any change to its result sets targetsStale.
-func (s *apiSource) servedServices() (servedServices, bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.tracker == nil {
-		return servedServices{}, false
-	}
-	served := servedServices{
-		nodeName:     s.nodeName,
-		node:         s.lastNode,
-		allocations:  slices.Collect(maps.Values(s.allocations.items)),
-		nodeServices: s.nodeServices.sorted(),
-	}
-
-	s.probedEndpoints = map[endpointsKey]bool{}
-	for _, n := range served.nodeServices {
-		s.probedEndpoints[newEndpointsKey(n.service.Namespace, n.service.Name, false)] = true
-		s.probedEndpoints[newEndpointsKey(n.service.Namespace, n.service.Name, true)] = true
-	}
-	for _, a := range served.allocations {
-		for _, svc := range a.services {
-			s.probedEndpoints[svc.endpointsKey(a.addr)] = true
-		}
-	}
-
-	served.endpoints = make(map[endpointsKey]endpointSummary, len(s.probedEndpoints))
-	for _, slice := range s.endpointSlices.items {
-		if s.probedEndpoints[slice.key] {
-			merged := served.endpoints[slice.key]
-			merged.merge(slice)
-			served.endpoints[slice.key] = merged
-		}
-	}
-	return served, true
-}
 
 // probeTargets lists what this node must be able to deliver.
 func (s servedServices) probeTargets() (targets []delivery.Target) {
@@ -86,7 +39,7 @@ func (s servedServices) probeTargets() (targets []delivery.Target) {
 func (s servedServices) probeTarget(key delivery.Key, services []service, viaNodePort bool) delivery.Target {
 	target := delivery.Target{Key: key}
 	for _, svc := range services {
-		endpoints := s.endpoints[svc.endpointsKey(key.Addr)]
+		endpoints := summarizeEndpoints(s.endpoints[svc.endpointsKey(key.Addr)], s.nodeName)
 		switch {
 		case svc.Local && endpoints.priority > election.PriorityNoEndpoints:
 			target.Local = true
@@ -133,7 +86,7 @@ func (s servedServices) udpEndpoints() netconf.UDPEndpoints {
 	add := func(addr netip.Addr, svc service) {
 		for _, port := range svc.Ports {
 			if port.Protocol == "UDP" {
-				endpoints := slices.Clone(s.endpoints[svc.endpointsKey(addr)].udpEndpoints)
+				endpoints := summarizeEndpoints(s.endpoints[svc.endpointsKey(addr)], s.nodeName).udpEndpoints
 				slices.SortFunc(endpoints, netip.AddrPort.Compare)
 				byPort[netip.AddrPortFrom(addr, uint16(port.Port))] = endpoints
 			}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -38,15 +37,12 @@ type apiSource struct {
 	batchChanged wait.Signal
 	// reportChanged tells the reportWriter to compare the NodeReport with what it should be.
 	reportChanged wait.Signal
-	// proberWake wakes the prober. If targetsStale is set, the prober must call servedServices again.
-	proberWake   wait.Signal
-	targetsStale atomic.Bool
 
 	// mu guards the fields below, and the contents of all mirrors.
 	mu             sync.Mutex
 	allocations    *mirror[*v1alpha1.Address, *allocation]
 	nodeServices   *mirror[*v1alpha1.NodeService, *nodeService]
-	endpointSlices *mirror[*discoveryv1.EndpointSlice, endpointSummary]
+	endpointSlices *mirror[*discoveryv1.EndpointSlice, endpointSlice]
 	// ownNode and ownReport each have at most one item, under nodeName.
 	ownNode   *mirror[*corev1.Node, nodeInfo]
 	ownReport *mirror[*v1alpha1.NodeReport, *v1alpha1.NodeReport]
@@ -61,8 +57,9 @@ type apiSource struct {
 	lastNode     nodeInfo
 	lastRetire   bool
 	lastHandover string
-	// probedEndpoints holds the keys of the endpoints on which the prober's targets depend.
-	probedEndpoints map[endpointsKey]bool
+	// servedEndpoints holds the keys of the endpoints that servedServices last looked for.
+	servedEndpoints map[endpointsKey]bool
+	subscriptions   []*subscription
 }
 
 func newAPISource(nodeName string, apiServers *kube.APIServers, log *slog.Logger) *apiSource {
@@ -75,9 +72,8 @@ func newAPISource(nodeName string, apiServers *kube.APIServers, log *slog.Logger
 		deltaReady:     wait.NewSignal(),
 		batchChanged:   wait.NewSignal(),
 		reportChanged:  wait.NewSignal(),
-		proberWake:     wait.NewSignal(),
 	}
-	s.connectivity.onChange = s.proberWake.Notify
+	s.connectivity.onChange = func() {} // The prober replaces it.
 
 	keepWhole := func(report *v1alpha1.NodeReport) (*v1alpha1.NodeReport, bool) { return report, true }
 	s.allocations = newMirror(&s.mu, allocationFromAPI, s.onAllocationChange)
@@ -143,15 +139,14 @@ func (s *apiSource) readClusterIdentity(ctx context.Context) error {
 	return nil
 }
 
-// convertEndpointSlice keeps a slice only if it has a usable endpoint on some node.
+// convertEndpointSlice keeps a slice only if it has an endpoint.
 // It also learns the API servers' addresses, from the slice of the Service default/kubernetes.
-func (s *apiSource) convertEndpointSlice(slice *discoveryv1.EndpointSlice) (endpointSummary, bool) {
+func (s *apiSource) convertEndpointSlice(slice *discoveryv1.EndpointSlice) (endpointSlice, bool) {
 	if len(kube.APIEndpoints(slice)) > 0 {
 		s.apiServers.Update(slice)
 		s.snapshotNeeded.Notify()
 	}
-	summary := summarizeEndpoints(slice, s.nodeName)
-	return summary, summary.priority != 0
+	return endpointSliceFromAPI(slice)
 }
 
 // The mirrors call the following five methods, with mu held.
@@ -161,7 +156,7 @@ func (s *apiSource) onAllocationChange(changed *allocation) {
 		s.snapshotNeeded.Notify()
 		return
 	}
-	s.invalidateTargets()
+	s.notifySubscriptions()
 	s.tracker.batched[changed.objectName()] = true
 	s.batchChanged.Notify()
 }
@@ -171,17 +166,17 @@ func (s *apiSource) onNodeServiceChange(*nodeService) {
 		s.snapshotNeeded.Notify()
 		return
 	}
-	s.invalidateTargets()
+	s.notifySubscriptions()
 	s.tracker.nodeServicesBatched = true
 	s.batchChanged.Notify()
 }
 
-func (s *apiSource) onEndpointsChange(changed endpointSummary) {
+func (s *apiSource) onEndpointsChange(changed endpointSlice) {
 	if justSynced := changed.key == ""; justSynced {
 		s.snapshotNeeded.Notify()
 	}
-	if s.probedEndpoints[changed.key] {
-		s.invalidateTargets()
+	if s.servedEndpoints[changed.key] {
+		s.notifySubscriptions()
 	}
 	s.queueEndpointsLocked(changed.key)
 }
@@ -199,12 +194,6 @@ func (s *apiSource) onReportChange(report *v1alpha1.NodeReport) {
 	if justSynced || s.lastRetire || asksToRetire(report) || s.lastHandover != handoverMode(report) {
 		s.snapshotNeeded.Notify()
 	}
-}
-
-// invalidateTargets makes the prober read its targets again.
-func (s *apiSource) invalidateTargets() {
-	s.targetsStale.Store(true)
-	s.proberWake.Notify()
 }
 
 // isNodeMissing reports whether the API has answered, and has no Node of the agent's name.

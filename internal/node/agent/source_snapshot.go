@@ -27,7 +27,7 @@ func (s *apiSource) snapshot() *clusterState {
 	}
 
 	if s.tracker == nil || !slices.Equal(node.InternalIPs, s.lastNode.InternalIPs) {
-		s.invalidateTargets()
+		s.notifySubscriptions()
 	}
 	report := s.ownReport.items[s.nodeName]
 	s.lastNode = node
@@ -53,8 +53,11 @@ func (s *apiSource) snapshot() *clusterState {
 		state.APIService = net.JoinHostPort(spec.ClusterIP, strconv.Itoa(int(spec.Ports[0].Port)))
 	}
 	for _, slice := range s.endpointSlices.items {
-		if s.tracker.isLocalService(slice.key) {
-			state.EndpointPriorities[slice.key] = max(state.EndpointPriorities[slice.key], slice.priority)
+		if !s.tracker.isLocalService(slice.key) {
+			continue
+		}
+		if priority := slice.priorityOf(s.nodeName); priority > state.EndpointPriorities[slice.key] {
+			state.EndpointPriorities[slice.key] = priority
 		}
 	}
 	return state
@@ -80,7 +83,7 @@ func (s *apiSource) nextDelta() (delta, bool) {
 	for _, slice := range s.endpointSlices.items {
 		best, affected := change.EndpointPriorities[slice.key]
 		if affected && s.tracker.isLocalService(slice.key) {
-			change.EndpointPriorities[slice.key] = max(best, slice.priority)
+			change.EndpointPriorities[slice.key] = max(best, slice.priorityOf(s.nodeName))
 		}
 	}
 	return change, true
