@@ -101,6 +101,17 @@ func dnat(to netip.AddrPort) exprs {
 		exprs{translate})
 }
 
+// dnatToLoaded translates the connection to the destination that starts in register1, in the layout of targetValue.
+func (f family) dnatToLoaded() exprs {
+	return exprs{&expr.NAT{
+		Type:        expr.NATTypeDestNAT,
+		Family:      uint32(f.number),
+		RegAddrMin:  register1,
+		RegProtoMin: registerAt(f.addressSize),
+		Specified:   true,
+	}}
+}
+
 // dnatToSelf translates the connection to the destination that it already has.
 func (f family) dnatToSelf() exprs {
 	translate := &expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(f.number), RegAddrMin: register1}

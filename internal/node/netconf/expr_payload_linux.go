@@ -151,3 +151,9 @@ func inSet(s *set) exprs { return exprs{&expr.Lookup{SourceRegister: register1, 
 func notInSet(s *set) exprs {
 	return exprs{&expr.Lookup{SourceRegister: register1, SetName: s.name, Invert: true}}
 }
+
+// lookUpMap matches if the key that starts in register1 is in the map, and loads its value into a register.
+func lookUpMap(m *set, destination uint32) exprs {
+	lookup := &expr.Lookup{SourceRegister: register1, SetName: m.name, DestRegister: destination, IsDestRegSet: true}
+	return exprs{lookup}
+}

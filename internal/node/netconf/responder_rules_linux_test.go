@@ -57,7 +57,7 @@ func TestRulesReferOnlyToWhatTheirTableHas(t *testing.T) {
 		for _, c := range table.chains {
 			for _, expression := range rule(c.rules...) {
 				setName, chainName := referencesOf(expression)
-				if (setName != "" && table.keysOf(setName) == nil) || !earlierChains[chainName] {
+				if (setName != "" && table.findSet(setName).keys == nil) || !earlierChains[chainName] {
 					t.Errorf("the chain %s of the %s table refers to %s%s", c.name, name, setName, chainName)
 				}
 			}

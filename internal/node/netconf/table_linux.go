@@ -15,12 +15,17 @@ type table struct {
 	chains []chain
 }
 
-// set is a named nftables set.
+// set is a named nftables set, or a map if it has values.
 type set struct {
 	name    string
 	keyType nftables.SetDatatype
 	// keys holds the elements, each as the bytes that the kernel compares.
 	keys map[string]bool
+	// values holds a map's value for each of keys, as the bytes that a lookup loads. It is nil for a plain set.
+	values    map[string]string
+	valueType nftables.SetDatatype
+	// size limits the number of elements. Zero leaves that to the kernel.
+	size uint32
 	// timeout is nonzero for a set whose elements are added by rules, and expire.
 	timeout time.Duration
 	// hostByteOrder is true if the keys are numbers in the processor's byte order.
@@ -43,6 +48,20 @@ func (t *table) addSet(name string, keyType nftables.SetDatatype) *set {
 	added := &set{name: name, keyType: keyType, keys: map[string]bool{}}
 	t.sets = append(t.sets, added)
 	return added
+}
+
+// addMap adds an empty map.
+func (t *table) addMap(name string, keyType, valueType nftables.SetDatatype) *set {
+	added := t.addSet(name, keyType)
+	added.valueType = valueType
+	added.values = map[string]string{}
+	return added
+}
+
+// put adds an element to a map, or changes its value.
+func (s *set) put(key, value string) {
+	s.keys[key] = true
+	s.values[key] = value
 }
 
 // addAddressSet adds a set of those addresses that are of the family. Its name gets the family's suffix.
@@ -72,6 +91,16 @@ func portKey(addr netip.Addr, port Port) string {
 	return string(key)
 }
 
+// targetType is the type of the values that targetValue returns.
+func (f family) targetType() nftables.SetDatatype {
+	return nftables.MustConcatSetType(f.addressType, nftables.TypeInetService)
+}
+
+// targetValue concatenates an address and a port, as dnatToLoaded expects them.
+func targetValue(target netip.AddrPort) string {
+	return string(slices.Concat(target.Addr().AsSlice(), bigEndian16(target.Port()), []byte{0, 0}))
+}
+
 // addChain adds a chain that is attached to no hook.
 func (t *table) addChain(name string, rules ...exprs) {
 	t.chains = append(t.chains, chain{name: name, rules: rules})
@@ -95,32 +124,35 @@ func (t *table) addDeviceChain(name string, hook *nftables.ChainHook, device str
 	t.chains = append(t.chains, added)
 }
 
-// keysOf returns the elements of the named set, or nil if the table has no such set.
-func (t *table) keysOf(setName string) map[string]bool {
+// findSet returns the named set. If the table has none, it returns one whose keys are nil.
+func (t *table) findSet(name string) *set {
 	for _, s := range t.sets {
-		if s.name == setName {
-			return s.keys
+		if s.name == name {
+			return s
 		}
 	}
-	return nil
+	return &set{}
 }
 
 // applyDelta removes the elements of before's sets from the table, and adds those of after's.
 // If the table lacks one of these sets, it changes nothing and reports false.
 func (t *table) applyDelta(before, after *table) bool {
 	for _, s := range slices.Concat(before.sets, after.sets) {
-		if t.keysOf(s.name) == nil {
+		if t.findSet(s.name).keys == nil {
 			return false
 		}
 	}
 	for _, s := range before.sets {
-		keys := t.keysOf(s.name)
+		own := t.findSet(s.name)
 		for key := range s.keys {
-			delete(keys, key)
+			delete(own.keys, key)
+			delete(own.values, key)
 		}
 	}
 	for _, s := range after.sets {
-		maps.Copy(t.keysOf(s.name), s.keys)
+		own := t.findSet(s.name)
+		maps.Copy(own.keys, s.keys)
+		maps.Copy(own.values, s.values)
 	}
 	return true
 }

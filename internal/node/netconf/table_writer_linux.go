@@ -135,7 +135,7 @@ func (w *tableWriter) replaceTable(desired *table) error {
 		if err := conn.AddSet(handle, nil); err != nil {
 			return err
 		}
-		if err := queueElements(conn.SetAddElements, handle, s.keys, nil); err != nil {
+		if err := queueElements(conn.SetAddElements, handle, s.elementsNotIn(&set{})); err != nil {
 			return err
 		}
 	}
@@ -161,12 +161,16 @@ func (w *tableWriter) updateElements(sets []*set, before, after *table) error {
 	}
 	for _, s := range sets {
 		handle := w.setHandle(s)
-		oldKeys := before.keysOf(s.name)
-		newKeys := after.keysOf(s.name)
-		if err := queueElements(conn.SetAddElements, handle, newKeys, oldKeys); err != nil {
+		oldSet, newSet := before.findSet(s.name), after.findSet(s.name)
+		// Deleting comes first, because the kernel changes a value only by deleting its element and adding it again.
+		deleted := oldSet.elementsNotIn(newSet)
+		for i := range deleted {
+			deleted[i].Val = nil
+		}
+		if err := queueElements(conn.SetDeleteElements, handle, deleted); err != nil {
 			return err
 		}
-		if err := queueElements(conn.SetDeleteElements, handle, oldKeys, newKeys); err != nil {
+		if err := queueElements(conn.SetAddElements, handle, newSet.elementsNotIn(oldSet)); err != nil {
 			return err
 		}
 	}
@@ -175,7 +179,11 @@ func (w *tableWriter) updateElements(sets []*set, before, after *table) error {
 
 // setHandle describes a set to the nftables library.
 func (w *tableWriter) setHandle(s *set) *nftables.Set {
-	handle := &nftables.Set{Table: w.handle, Name: s.name, KeyType: s.keyType}
+	handle := &nftables.Set{Table: w.handle, Name: s.name, KeyType: s.keyType, Size: s.size}
+	if s.values != nil {
+		handle.IsMap = true
+		handle.DataType = s.valueType
+	}
 	if s.timeout != 0 {
 		handle.Dynamic = true
 		handle.HasTimeout = true
@@ -190,14 +198,17 @@ func (w *tableWriter) setHandle(s *set) *nftables.Set {
 // elementOperation is a connection's SetAddElements or SetDeleteElements.
 type elementOperation func(*nftables.Set, []nftables.SetElement) error
 
-// queueElements queues an operation on all keys but the excepted ones.
-func queueElements(operation elementOperation, handle *nftables.Set, keys, except map[string]bool) error {
-	var elements []nftables.SetElement
-	for key := range keys {
-		if !except[key] {
-			elements = append(elements, nftables.SetElement{Key: []byte(key)})
+// elementsNotIn returns the elements that the other set lacks, or has with another value.
+func (s *set) elementsNotIn(other *set) (elements []nftables.SetElement) {
+	for key := range s.keys {
+		if !other.keys[key] || other.values[key] != s.values[key] {
+			elements = append(elements, nftables.SetElement{Key: []byte(key), Val: []byte(s.values[key])})
 		}
 	}
+	return elements
+}
+
+func queueElements(operation elementOperation, handle *nftables.Set, elements []nftables.SetElement) error {
 	for chunk := range slices.Chunk(elements, elementsPerMessage) {
 		if err := operation(handle, chunk); err != nil {
 			return err
