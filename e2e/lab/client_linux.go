@@ -1,7 +1,9 @@
 package lab
 
 import (
+	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -105,18 +107,47 @@ func (h *Host) FetchUDPWithoutChecksum(addr netip.Addr, port uint16) (Answer, er
 // fetchDatagram sends one datagram on conn, parses the reply, and closes conn.
 func fetchDatagram(conn net.Conn) (Answer, error) {
 	defer conn.Close()
-	if err := conn.SetDeadline(time.Now().Add(requestTimeout / 2)); err != nil {
-		return Answer{}, err
-	}
-	if _, err := conn.Write([]byte("?")); err != nil {
-		return Answer{}, err
-	}
-	reply := make([]byte, 512)
-	n, err := conn.Read(reply)
+	return askByDatagram(conn)
+}
+
+// askByDatagram sends one datagram on conn, and parses the reply.
+func askByDatagram(conn net.Conn) (Answer, error) {
+	reply, err := exchangeDatagram(conn, []byte("?"), 512)
 	if err != nil {
 		return Answer{}, err
 	}
-	return web.Parse(string(reply[:n]))
+	return web.Parse(string(reply))
+}
+
+// EchoUDP sends one datagram of size bytes from the host to a pod's server, and checks that it comes back unchanged.
+// A size above the MTU makes fragments in both directions. The most is 65,507.
+func (h *Host) EchoUDP(addr netip.Addr, port uint16, size int) error {
+	conn, err := h.Dial(context.Background(), "udp", netip.AddrPortFrom(addr, port).String())
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	sent := make([]byte, max(size, len(web.EchoPath)))
+	_, _ = rand.Read(sent) // It never fails.
+	copy(sent, web.EchoPath)
+	reply, err := exchangeDatagram(conn, sent, len(sent)+1)
+	if err != nil {
+		return err
+	}
+	return errorUnless(bytes.Equal(reply, sent), fmt.Sprintf("sent %d bytes, and got %d others", len(sent), len(reply)))
+}
+
+// exchangeDatagram sends one datagram on conn, and returns up to limit bytes of the reply.
+func exchangeDatagram(conn net.Conn, datagram []byte, limit int) ([]byte, error) {
+	if err := conn.SetDeadline(time.Now().Add(requestTimeout / 2)); err != nil {
+		return nil, err
+	}
+	if _, err := conn.Write(datagram); err != nil {
+		return nil, err
+	}
+	reply := make([]byte, limit)
+	n, err := conn.Read(reply)
+	return reply[:n], err
 }
 
 // WaitAnswer waits until the host gets a pod's answer over HTTP.

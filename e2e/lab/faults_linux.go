@@ -3,6 +3,7 @@ package lab
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/vishvananda/netlink"
 )
@@ -40,6 +41,63 @@ func (h *Host) Unplug(t T) (replug func()) {
 func (h *Host) Isolate(t T) (heal func()) {
 	t.Helper()
 	return h.cluster.Drop(t, From(h), To(h))
+}
+
+// Silence drops every frame to and from the host for a period, and returns after it. Its processes keep running.
+func (h *Host) Silence(t T, period time.Duration) {
+	t.Helper()
+	defer h.startSilence(t, period)()
+	time.Sleep(period)
+}
+
+// Pause is like Silence, and also freezes the host's processes, as when a virtual machine is paused.
+func (h *Host) Pause(t T, period time.Duration) {
+	t.Helper()
+	defer h.startSilence(t, period)()
+	for _, p := range h.processes {
+		if p.Running() {
+			p.Freeze(t)
+			defer p.Thaw()
+		}
+	}
+	time.Sleep(period)
+}
+
+// startSilence lets the kernel end the silence, because running nft a second time would add tens of milliseconds.
+func (h *Host) startSilence(t T, period time.Duration) (removeRules func()) {
+	t.Helper()
+	var ports []string
+	for _, nic := range h.NICs {
+		ports = append(ports, fmt.Sprintf("%q timeout %dms", nic.port(), period.Milliseconds()))
+	}
+	return switchNamespace.addTable(t, "bridge", fmt.Sprintf(`
+		set silent { type ifname; flags timeout; elements = { %s }; }
+		chain forward { type filter hook forward priority 0; iifname @silent drop; oifname @silent drop; }`,
+		strings.Join(ports, ", ")))
+}
+
+// RestartSwitch takes every port of the switch down for a period, and returns when all are up again. Every host
+// loses its carrier, and the switch forgets the MAC addresses that it has learned.
+func (c *Cluster) RestartSwitch(t T, period time.Duration) {
+	t.Helper()
+	for _, h := range c.hosts {
+		if h.off.Load() {
+			continue
+		}
+		for _, nic := range h.NICs {
+			defer nic.Unplug(t)()
+		}
+	}
+	time.Sleep(period)
+}
+
+// Shape limits what the host sends through the NIC to a rate, until undo is called, the host loses power or t ends.
+func (n *NIC) Shape(t T, megabitsPerSecond int) (undo func()) {
+	t.Helper()
+	n.host.Run(t, "tc", "qdisc", "add", "dev", n.Name, "root",
+		"tbf", "rate", fmt.Sprintf("%dmbit", megabitsPerSecond), "burst", "128kb", "latency", "10ms")
+	// A host that has lost power since has no such qdisc.
+	return undoAtEnd(t, func() { n.host.Try(t, "tc", "qdisc", "delete", "dev", n.Name, "root") })
 }
 
 // Partition drops every frame between the two groups. Other hosts still reach both.

@@ -47,23 +47,40 @@ func (h *Host) Probe(t T, addr netip.Addr, port uint16) *Probe {
 	noError(t, echo(held), "use the held connection")
 
 	p.held = held
+	p.start(t)
+	return p
+}
+
+// ProbeConnects is like Probe, without the held connection. Use it beside OpenConnections.
+func (h *Host) ProbeConnects(t T, addr netip.Addr, port uint16) *Probe {
+	t.Helper()
+	p := &Probe{host: h, target: netip.AddrPortFrom(addr, port).String()}
+	p.start(t)
+	return p
+}
+
+func (p *Probe) start(t T) {
+	t.Helper()
 	p.stop = undoAtEnd(t, runInBackground(func(ctx context.Context) {
 		var running sync.WaitGroup
-		running.Go(func() { p.keepEchoing(ctx, held) })
-		for tick := time.Tick(probeInterval); ctx.Err() == nil; <-tick {
-			running.Go(p.connect)
+		if p.held != nil {
+			running.Go(func() { p.keepEchoing(ctx, p.held) })
+		}
+		tick := time.Tick(probeInterval)
+		for serial := 0; ctx.Err() == nil; serial++ {
+			running.Go(func() { p.connect(serial) })
+			<-tick
 		}
 		running.Wait()
 	}))
 	p.WaitConnect(t)
-	return p
 }
 
 // connect makes one connection attempt, and stores the result.
-func (p *Probe) connect() {
+func (p *Probe) connect(serial int) {
 	p.host.connecting.RLock()
 	defer p.host.connecting.RUnlock()
-	a := attempt{start: time.Now()}
+	a := attempt{serial: serial, start: time.Now()}
 	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
 	defer cancel()
 	conn, err := p.host.Dial(ctx, "tcp", p.target)
@@ -121,11 +138,38 @@ func (p *Probe) WaitConnect(t T) {
 	})
 }
 
+// Recovers reports whether, within limit, count connects in a row succeed that start from now on. One success says
+// little where only some pods are dead.
+func (p *Probe) Recovers(count int, limit time.Duration) bool {
+	for now := time.Now(); time.Since(now) < limit; time.Sleep(pollInterval) {
+		p.mu.Lock()
+		run := longestRun(p.attempts, now)
+		p.mu.Unlock()
+		if run >= count {
+			return true
+		}
+	}
+	return false
+}
+
+// WaitRecovered waits until 100 connects in a row succeed that start from now on.
+func (p *Probe) WaitRecovered(t T) {
+	t.Helper()
+	if !p.Recovers(100, Timeout) {
+		t.Fatalf("connects to %s still fail after %s: %s", p.target, Timeout, p.StopNow())
+	}
+}
+
 // Stop waits until the address answers, stops probing, and returns the results. If connects were lost, it takes
 // about a second for them to time out.
 func (p *Probe) Stop(t T) ProbeReport {
 	t.Helper()
 	p.WaitConnect(t)
+	return p.StopNow()
+}
+
+// StopNow is like Stop, but does not wait for the address to answer.
+func (p *Probe) StopNow() ProbeReport {
 	p.stop()
 	report := summarize(p.attempts)
 	report.Broken = p.broken

@@ -15,6 +15,9 @@ type ProbeReport struct {
 	LongestGap time.Duration
 	// Outage is the longest such gap in which a connect failed.
 	Outage time.Duration
+	// FailingFor is the time from the start of the first failed connect to that of the last. It is the figure to
+	// use where only some connects fail, as when one of several pods is dead.
+	FailingFor time.Duration
 	// Broken is nil if the held connection still worked at the end.
 	Broken error
 }
@@ -26,7 +29,7 @@ func (r ProbeReport) String() string {
 	text := fmt.Sprintf("%d of %d connects failed, outage %s, longest gap %s",
 		r.Failed, r.Connects, r.Outage.Round(time.Millisecond), r.LongestGap.Round(time.Millisecond))
 	if r.FirstFailure != nil {
-		text += fmt.Sprintf("; first failure: %v", r.FirstFailure)
+		text += fmt.Sprintf("; failing for %s, first: %v", r.FailingFor.Round(time.Millisecond), r.FirstFailure)
 	}
 	if r.Broken != nil {
 		text += fmt.Sprintf("; the held connection broke: %v", r.Broken)
@@ -36,6 +39,8 @@ func (r ProbeReport) String() string {
 
 // attempt is one connect of a Probe.
 type attempt struct {
+	// serial counts the attempts in the order of their starts.
+	serial     int
 	start, end time.Time
 	err        error
 }
@@ -54,14 +59,16 @@ func summarize(attempts []attempt) ProbeReport {
 	inOrder := slices.Clone(attempts)
 	slices.SortFunc(inOrder, func(a, b attempt) int { return moment(a).Compare(moment(b)) })
 
-	var lastSuccess time.Time
+	var firstFailure, lastSuccess time.Time
 	failedSinceSuccess := false
 	for _, a := range inOrder {
 		if a.err != nil {
 			report.Failed++
 			if report.Failed == 1 {
 				report.FirstFailure = a.err
+				firstFailure = a.start
 			}
+			report.FailingFor = a.start.Sub(firstFailure)
 			failedSinceSuccess = true
 			continue
 		}
@@ -76,4 +83,24 @@ func summarize(attempts []attempt) ProbeReport {
 		failedSinceSuccess = false
 	}
 	return report
+}
+
+// longestRun returns the most connects in a row that started after a moment and succeeded. A connect that has not
+// ended yet is missing from attempts, and so interrupts a run.
+func longestRun(attempts []attempt, after time.Time) int {
+	var serials []int
+	for _, a := range attempts {
+		if a.err == nil && a.start.After(after) {
+			serials = append(serials, a.serial)
+		}
+	}
+	slices.Sort(serials)
+	longest, first := 0, 0
+	for i := range serials {
+		if i > 0 && serials[i] != serials[i-1]+1 {
+			first = i
+		}
+		longest = max(longest, i-first+1)
+	}
+	return longest
 }

@@ -1,10 +1,12 @@
 // Package web is the server in the lab's pods.
 //
 // On one port it answers HTTP requests and UDP datagrams with "POD NODE CLIENT".
-// A request for EchoPath turns its connection into a TCP echo.
+// A request for EchoPath turns its connection into a TCP echo, and one for DownloadPath gets a long response.
+// A datagram that starts with EchoPath is sent back whole.
 package web
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -83,10 +85,18 @@ func (s *Server) answer(remote string) string {
 }
 
 func (s *Server) serveHTTP(ctx context.Context, w http.ResponseWriter, r *http.Request) {
-	if r.URL.Path != EchoPath {
+	switch r.URL.Path {
+	case EchoPath:
+		serveEcho(ctx, w)
+	case DownloadPath:
+		w.Header().Set(AnswerHeader, strings.TrimSpace(s.answer(r.RemoteAddr)))
+		serveDownload(w, r)
+	default:
 		fmt.Fprint(w, s.answer(r.RemoteAddr))
-		return
 	}
+}
+
+func serveEcho(ctx context.Context, w http.ResponseWriter) {
 	conn, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		return
@@ -99,12 +109,16 @@ func (s *Server) serveHTTP(ctx context.Context, w http.ResponseWriter, r *http.R
 }
 
 func (s *Server) serveUDP() {
-	buffer := make([]byte, 2048)
+	buffer := make([]byte, 1<<16)
 	for {
-		_, from, err := s.udp.ReadFrom(buffer)
+		n, from, err := s.udp.ReadFrom(buffer)
 		if err != nil {
 			return
 		}
-		_, _ = s.udp.WriteTo([]byte(s.answer(from.String())), from)
+		reply := buffer[:n]
+		if !bytes.HasPrefix(reply, []byte(EchoPath)) {
+			reply = []byte(s.answer(from.String()))
+		}
+		_, _ = s.udp.WriteTo(reply, from)
 	}
 }
