@@ -47,6 +47,9 @@ type Engine struct {
 	// workers has the running workers, by interface index.
 	workers map[int]*worker
 	running sync.WaitGroup
+	// idle has the election of each stopped worker, by interface name. The next worker there continues it, since it
+	// remembers which nodes held the addresses.
+	idle map[string]idleElection
 	// startErrors has, by interface name, why the last Apply could not start a worker.
 	startErrors map[string]error
 	// cleanedUp is true once the leftovers of an earlier process have been adopted or removed.
@@ -65,6 +68,7 @@ func New(owner netconf.Owner, log *slog.Logger, reachablePort func(netip.Addr) u
 		reachablePort: reachablePort,
 		changed:       make(chan struct{}, 1),
 		workers:       map[int]*worker{},
+		idle:          map[string]idleElection{},
 	}
 }
 
@@ -108,6 +112,7 @@ func (e *Engine) stopUnusedWorkers(inUse map[int]netconf.Interface) {
 		if inUse[index].Name != w.interfaceName {
 			w.stop(releaseAddresses)
 			delete(e.workers, index)
+			e.idle[w.interfaceName] = idleElection{machine: w.machine, startedAt: w.startedAt}
 		}
 	}
 }
@@ -262,5 +267,6 @@ func (e *Engine) Close() {
 	}
 	e.running.Wait()
 	e.workers = map[int]*worker{}
+	clear(e.idle)
 	e.cleanedUp = false
 }

@@ -155,6 +155,26 @@ func TestBackupTakesOverFromAHolderThatDropsOffTheLink(t *testing.T) {
 	})
 }
 
+func TestAddressReturnsToItsHolderAfterEveryWorkerHasStopped(t *testing.T) {
+	for first := range 2 {
+		runOnLink(t, func(_ *testing.T, addNode func(netconf.Owner) *testNode) {
+			nodes := []*testNode{addNode(netconf.Agent), addNode(netconf.Agent)}
+			holder := nodes[first]
+			backup := nodes[1-first]
+			holder.elect(addrA)
+			backup.elect(addrA)
+			backup.elect()
+			holder.elect()
+
+			backup.elect(addrA)
+			holder.elect(addrA)
+			sleep(2 * netconf.AddressLifetime)
+			holder.requireHolds(addrA)
+			backup.requireHolds()
+		})
+	}
+}
+
 func TestRestartMovesNothing(t *testing.T) {
 	runOnLink(t, func(_ *testing.T, addNode func(netconf.Owner) *testNode) {
 		holder := addNode(netconf.Agent)

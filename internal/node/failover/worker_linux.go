@@ -103,6 +103,25 @@ type worker struct {
 	publishAllowedAt  election.Time
 }
 
+// idleElection is the machine of a worker that has stopped, and the zero of its clock.
+type idleElection struct {
+	machine   *election.Machine
+	startedAt time.Time
+}
+
+// resumeOrStartElection returns the machine for an interface's new worker, and the zero of its clock.
+func (e *Engine) resumeOrStartElection(
+	interfaceName string, config election.Config, adopted []netip.Addr,
+) (*election.Machine, time.Time) {
+	idle, found := e.idle[interfaceName]
+	delete(e.idle, interfaceName)
+	if !found || len(adopted) > 0 {
+		return election.New(0, config, adopted), time.Now()
+	}
+	idle.machine.Resume(time.Since(idle.startedAt), config)
+	return idle.machine, idle.startedAt
+}
+
 // newWorker returns a worker that has yet to run. The kernel already answers for the adopted addresses by then.
 func (e *Engine) newWorker(iface netconf.Interface, config workerConfig, adopted []netip.Addr) (*worker, error) {
 	socket, err := e.system.openSocket(iface.Index)
@@ -110,6 +129,7 @@ func (e *Engine) newWorker(iface netconf.Interface, config workerConfig, adopted
 		return nil, err
 	}
 	log := e.log.With("interface", iface.Name)
+	machine, startedAt := e.resumeOrStartElection(iface.Name, config.election, adopted)
 	w := &worker{
 		interfaceName: iface.Name,
 		log:           log,
@@ -118,9 +138,9 @@ func (e *Engine) newWorker(iface netconf.Interface, config workerConfig, adopted
 		stopped:       make(chan struct{}),
 		addressCount:  len(config.election.Addresses),
 		config:        config,
-		startedAt:     time.Now(),
+		startedAt:     startedAt,
 		responder:     newResponder(e.system, e.owner, iface, socket, log),
-		machine:       election.New(0, config.election, adopted),
+		machine:       machine,
 		suppressor:    announcementSuppressor{filter: e.system.newAnnouncementFilter(iface.Name), log: log},
 	}
 	w.responder.start(adopted)

@@ -52,11 +52,21 @@ type address struct {
 	listedBy *peer
 	listedIn uint64
 
+	// formerHolder is the ID of the node, which may be this one, that had the address before it was last free.
+	// It is zero if that is unknown, or if that node gave the address up to a better one.
+	formerHolder uint64
+
 	// claim describes the current claim in stateClaiming.
 	claim claim
 
-	// These are for stateHolding.
+	// heldSince is when this node took the address, or first heard of its present holder.
 	heldSince Time
+
+	// These are for stateHolding.
+	// unconfirmed is true if the address was taken from a holder that is down, and no witness has confirmed that.
+	// confirmedAt is when one did, or longAgo.
+	unconfirmed bool
+	confirmedAt Time
 	// announcementsSent counts those of the current series, and so indexes announceIntervals.
 	announcementsSent int
 	announcedAt       Time
@@ -93,6 +103,7 @@ func (m *Machine) addAddress(addr netip.Addr) *address {
 		timerIndex:        -1,
 		announcementsSent: len(announceIntervals) + 1, // No announcement is left to send.
 		preemptedAt:       longAgo,
+		confirmedAt:       longAgo,
 		announcedAt:       longAgo,
 		defendedAt:        longAgo,
 		conflictAt:        longAgo,
@@ -102,6 +113,7 @@ func (m *Machine) addAddress(addr netip.Addr) *address {
 }
 
 func (m *Machine) removeAddress(a *address) {
+	m.rememberHolder(a)
 	m.release(a)
 	m.setHolder(a, nil)
 	m.setState(a, stateBackup) // That takes it off the sorted lists.
@@ -123,7 +135,7 @@ func (m *Machine) configureAddress(virtual VirtualAddress) {
 	a.configGeneration = m.configGeneration
 
 	if !exists {
-		m.startClaim(a, initialProbes, 0)
+		m.claimNewAddress(a)
 	} else if a.bidPriority() != oldPriority {
 		m.onPriorityChange(a, oldPriority)
 	}
@@ -198,6 +210,7 @@ func (m *Machine) becomeBackup(a *address, holder *peer) {
 		m.setState(a, stateBackup)
 		m.stopTimer(a)
 	}
+	m.noteNextHolder(a, holder)
 	m.setHolder(a, holder)
 }
 

@@ -35,6 +35,7 @@ func (m *Machine) tickAudit() {
 
 	m.auditHolderWithoutHellos()
 	m.expireViewEntries()
+	m.expireFormerHolders()
 	m.auditOwnAddress()
 }
 

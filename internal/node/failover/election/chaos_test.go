@@ -73,6 +73,33 @@ var linkFaults = []fault{
 	},
 }
 
+// lostGatewayPenalty is how long a fault may go on counting against a holder.
+const lostGatewayPenalty = 10 * time.Second
+
+// outages each check which nodes hold the addresses afterward. One follows every fifth schedule, so that they
+// start from whatever state its faults have left.
+var outages = []func(s *sim){
+	func(s *sim) { s.requireNoReturn(absences["cut off"], s.randomDuration(time.Second)) },
+	func(s *sim) { s.requireNoReturn(absences["paused"], s.randomDuration(3*time.Second)) },
+	func(s *sim) { s.requireNoReturn(absences["unplugged"], s.randomDuration(3*time.Second)) },
+	func(s *sim) {
+		holder := s.holder()
+		s.killAgent(holder)
+		s.startAgent(holder)
+		s.cutOffStandbys(s.randomDuration(time.Second))
+	},
+	func(s *sim) {
+		before := s.placement()
+		s.restartSwitch(2*time.Second, s.random.IntN(2) == 0)
+		s.requirePlacement(before, "after the switch restarted")
+	},
+	func(s *sim) {
+		before := s.placement()
+		s.recreateAddresses(s.randomDuration(time.Second))
+		s.requirePlacement(before, "after the addresses came back")
+	},
+}
+
 // startDropping sets sim.drop, and returns the function that clears it.
 func (s *sim) startDropping(drop func(from, to *node, frame election.Frame) bool) (end func()) {
 	s.drop = drop
@@ -119,6 +146,10 @@ func TestFaultSchedules(t *testing.T) {
 				// It then has to wait for the next periodic announcement.
 				s.runUntilServed(20*time.Second, "after the last fault")
 			})
+			if seed%5 == 0 {
+				s.runFor(lostGatewayPenalty)
+				outages[s.random.IntN(len(outages))](s)
+			}
 		})
 		if !passed {
 			return

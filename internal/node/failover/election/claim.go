@@ -11,6 +11,10 @@ import "time"
 type claim struct {
 	schedule   probeSchedule
 	probesSent int
+	// hasBid is true from the first probe on, even if probesSent starts over.
+	hasBid bool
+	// yieldedAt is when the former holder was first heard to claim the address, or never.
+	yieldedAt Time
 	// silentSince is when the claim began, or if holderDown is true, when the holder first missed a probe.
 	silentSince Time
 	// holderDown is true if the claim began because the holder was declared down.
@@ -23,7 +27,14 @@ type claim struct {
 	isAudit bool
 	// afterAbandon is true if this node has just failed to answer for the address, and claims it only as a last resort.
 	afterAbandon bool
+	// awaitsHolder is true if the first probe waits for the holder to return from an outage that this node shared.
+	awaitsHolder bool
+	// witnessed is true if the claim is a takeover, and a witness was heard before its latest probe.
+	witnessed bool
 }
+
+// isTakeover reports whether the claim is for the address of a holder that has stopped answering.
+func (c claim) isTakeover() bool { return c.holderDown || c.isAudit }
 
 // startClaim starts a claim, in place of any earlier one. The first probe follows after delay plus the skew time.
 func (m *Machine) startClaim(a *address, schedule probeSchedule, delay time.Duration) {
@@ -31,13 +42,18 @@ func (m *Machine) startClaim(a *address, schedule probeSchedule, delay time.Dura
 		schedule = handoverProbes
 	}
 	m.setState(a, stateClaiming)
-	a.claim = claim{schedule: schedule, silentSince: m.now}
+	a.claim = claim{schedule: schedule, silentSince: m.now, yieldedAt: never}
 	start := max(m.now+delay, m.claimsAllowedAt)
 	m.setTimer(a, start+m.skewTime(a))
 }
 
 // continueClaim sends a claim's next probe, or ends the claim if all have gone unanswered.
 func (m *Machine) continueClaim(a *address, lateness time.Duration) {
+	if a.claim.awaitsHolder && m.now < m.awaitedUntil(a) {
+		a.claim.probesSent = 0
+		m.setTimer(a, m.awaitedUntil(a)+m.skewTime(a))
+		return
+	}
 	if lateness > maxTimerLateness {
 		// This process was paused, and another node may have taken the address meanwhile. Probe at least once more.
 		a.claim.probesSent = min(a.claim.probesSent, a.claim.schedule.count-1)
@@ -61,10 +77,17 @@ func (m *Machine) continueClaim(a *address, lateness time.Duration) {
 
 func (m *Machine) sendClaimProbe(a *address) {
 	a.claim.probesSent++
+	a.claim.hasBid = true
 	m.send(Frame{Kind: Probe, Addr: a.addr, Bid: m.bid(a)})
 	if a.claim.releasedBy != nil {
 		// A switch may still answer ARP and NDP for that node, so only an echo shows whether it has the address.
 		m.send(Frame{Kind: EchoRequest, Peer: a.claim.releasedBy.mac, Addr: a.addr})
+	}
+	if a.claim.isTakeover() {
+		a.claim.witnessed = m.isWitnessed(a.claim.silentSince)
+		if !a.claim.witnessed {
+			m.askWitnesses()
+		}
 	}
 	m.setTimer(a, m.now+a.claim.schedule.interval)
 }
@@ -86,8 +109,12 @@ func (m *Machine) completeClaim(a *address) {
 	if oldHolder == nil {
 		return
 	}
-	if a.claim.holderDown || a.claim.isAudit {
+	a.formerHolder = oldHolder.id
+	if a.claim.isTakeover() {
 		m.output.Failovers = append(m.output.Failovers, silence)
+		if !a.claim.witnessed {
+			m.startTakeover(a, oldHolder)
+		}
 	}
 	if a.claim.holderDown || !oldHolder.live {
 		// The old holder may only be cut off, and come back with the address.
@@ -99,9 +126,11 @@ func (m *Machine) completeClaim(a *address) {
 func (m *Machine) resumeClaims() {
 	for _, a := range m.suspendedClaims {
 		if a.state == stateClaiming && !a.hasTimer() {
-			holderDown := a.claim.holderDown
+			suspended := a.claim
 			m.startClaim(a, initialProbes, 0)
-			a.claim.holderDown = holderDown
+			a.claim.holderDown = suspended.holderDown
+			hadOtherHolder := a.holder != nil || suspended.awaitsHolder
+			a.claim.awaitsHolder = hadOtherHolder && m.gateway.reconnectedAt == m.now
 		}
 	}
 	m.suspendedClaims = nil
@@ -114,8 +143,8 @@ func (m *Machine) bid(a *address) Bid {
 		return Bid{
 			Priority:    a.priority,
 			Holding:     true,
-			LostGateway: m.gateway.wasLostWhileHolding(m.now, a.heldSince),
-			HeldFor:     m.now - a.heldSince,
+			LostGateway: m.gateway.wasLostWhileHolding(m.now, a.heldSince) || m.tookWithoutGateway(a),
+			HeldFor:     m.seniority(a),
 		}
 	case a.priority.canClaim():
 		return Bid{Priority: a.bidPriority(), LostGateway: m.gateway.isLost()}
@@ -162,9 +191,7 @@ func (m *Machine) onCompetingBid(a *address, frame Frame) {
 		// Outbidding the other node would only make this node fail again, and leave the address unserved.
 		return
 	}
-	own := candidate{id: m.config.Self.ID, bid: m.bid(a)}
-	other := candidate{id: frame.From.ID, bid: frame.Bid}
-	if !own.outbids(other, a.addr) {
+	if m.holdsBackFor(a, frame) {
 		// Start again later, in case the better node does not finish its claim.
 		a.claim.probesSent = 0
 		afterHoldDown := m.now + holdDown + m.skewTime(a)
@@ -175,6 +202,7 @@ func (m *Machine) onCompetingBid(a *address, frame Frame) {
 	waitingToProbe := a.claim.probesSent == 0 && a.hasTimer()
 	if waitingToProbe && m.now >= m.claimsAllowedAt {
 		// Bid before the worse node finishes its claim. Better nodes still go first, but in much smaller steps.
+		a.claim.awaitsHolder = false
 		soon := m.now + time.Duration(m.skewSteps(a))*time.Millisecond
 		m.setTimer(a, min(a.due, soon))
 	}
@@ -209,6 +237,9 @@ func (m *Machine) onAnnouncement(frame Frame) {
 
 	m.becomeBackup(a, sender)
 	if hasHoldersBid {
+		if frame.Bid.HeldFor > maxHeldFor {
+			a.formerHolder = 0 // The takeover is confirmed.
+		}
 		if a.holderPriority != frame.Bid.Priority {
 			a.holderPriority = frame.Bid.Priority
 			a.invalidateCachedHello()

@@ -52,6 +52,8 @@ type Frame struct {
 	// AsReply sends an IPv4 Announcement as an ARP reply and not a request, because some devices accept only replies.
 	// https://www.rfc-editor.org/rfc/rfc5227#section-3
 	AsReply bool
+	// FromOwnAddress sends an IPv4 Probe as an ordinary ARP request, which no host can mistake for a conflict.
+	FromOwnAddress bool
 
 	// Bid may be set on a Probe, an Announcement and a BidMessage.
 	Bid Bid
@@ -81,7 +83,7 @@ type Bid struct {
 	// LostGateway is true if the sender cannot reach its gateway, or recently could not.
 	// After a partition, that marks the side that clients could not reach.
 	LostGateway bool
-	// HeldFor is how long the sender has held the address.
+	// HeldFor is how long the sender has held the address. After a confirmed takeover it is higher: see seniority.
 	HeldFor time.Duration
 }
 

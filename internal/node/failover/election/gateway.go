@@ -12,10 +12,12 @@ type gatewayState struct {
 	unanswered int
 	// lastFrameAt is when a frame last arrived from any host.
 	lastFrameAt Time
-	probedAt    Time
+	// reconnectedAt is when a frame last arrived after none had for minOutage.
+	reconnectedAt Time
+	probedAt      Time
 	// lostAt is the last time at which the connection was, or may have been, lost.
 	lostAt Time
-	// regainedAt is when the gateway first answered after lostAt, or never.
+	// regainedAt is when the gateway, or without one any host, was first heard after lostAt, or never.
 	regainedAt Time
 	// due is when to send the next periodic probe.
 	due Time
@@ -34,10 +36,13 @@ func (g *gatewayState) wasLostWhileHolding(now, heldSince Time) bool {
 	return now-g.lostAt < lostGatewayPenalty && heldSince < g.regainedAt
 }
 
+// hasGateway reports whether this node has a gateway that normally answers.
+func (m *Machine) hasGateway() bool { return m.config.Gateway.IsValid() && m.gateway.hasAnswered }
+
 // mayBeIsolatedSince reports whether this node has a gateway that normally answers, but has received no frame
 // from any host since the given time.
 func (m *Machine) mayBeIsolatedSince(since Time) bool {
-	return m.config.Gateway.IsValid() && m.gateway.hasAnswered && m.gateway.lastFrameAt < since
+	return m.hasGateway() && m.gateway.lastFrameAt < since
 }
 
 // tickGateway sends the periodic probe, and sets the timer as if it will go unanswered.
@@ -64,12 +69,19 @@ func (m *Machine) probeGateway() {
 
 // noteConnectivity handles what any frame proves: that this node is not isolated.
 func (m *Machine) noteConnectivity(frame Frame) {
+	if m.now-m.gateway.lastFrameAt > minOutage {
+		m.gateway.reconnectedAt = m.now
+	}
 	m.gateway.lastFrameAt = m.now
+	if !m.config.Gateway.IsValid() {
+		m.gateway.regainedAt = min(m.gateway.regainedAt, m.now)
+	}
 	if frame.Kind == Announcement && frame.Addr == m.config.Gateway {
 		m.gateway.hasAnswered = true
 		m.gateway.unanswered = 0
 		m.gateway.regainedAt = min(m.gateway.regainedAt, m.now)
 		m.gateway.due = alignDown(m.now + m.auditInterval())
 	}
+	m.noteWitness(frame)
 	m.resumeClaims()
 }

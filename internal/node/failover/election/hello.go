@@ -247,6 +247,8 @@ func (m *Machine) claimReleased(a *address) {
 	schedule := initialProbes
 	if a.canPreempt() {
 		schedule = takeoverProbes
+	} else {
+		a.formerHolder = a.holder.id
 	}
 	m.startClaim(a, schedule, 0)
 	if a.listedBy == a.holder {

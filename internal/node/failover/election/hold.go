@@ -4,6 +4,11 @@ package election
 func (m *Machine) take(a *address) {
 	m.setState(a, stateHolding)
 	a.heldSince = m.now
+	a.unconfirmed = false
+	a.confirmedAt = longAgo
+	if a.claim.witnessed {
+		a.confirmedAt = m.now
+	}
 	a.conflictAt = longAgo
 	a.announcementsSent = 0
 	m.output.Changed = append(m.output.Changed, a.addr)
@@ -16,6 +21,7 @@ func (m *Machine) release(a *address) {
 	if a.state != stateHolding {
 		return
 	}
+	a.formerHolder = 0
 	m.setState(a, stateUnanswered)
 	m.stopTimer(a)
 	m.output.Changed = append(m.output.Changed, a.addr)

@@ -70,6 +70,9 @@ type Machine struct {
 	suspendedClaims []*address
 	// claimsAllowedAt is when the startupDelay ends.
 	claimsAllowedAt Time
+	// formerHolders has the holders of the addresses that were recently removed.
+	formerHolders map[netip.Addr]formerHolder
+	takeovers     takeoverState
 
 	peers    peerSet
 	monitors []*monitor
@@ -90,7 +93,7 @@ type Machine struct {
 // New returns a Machine that starts out holding the adopted addresses. Those are the ones that the kernel still
 // answers for after the agent has restarted.
 func New(now Time, config Config, adopted []netip.Addr) *Machine {
-	m := &Machine{now: now, addresses: map[netip.Addr]*address{}}
+	m := &Machine{now: now, addresses: map[netip.Addr]*address{}, formerHolders: map[netip.Addr]formerHolder{}}
 	for _, addr := range adopted {
 		a := m.addAddress(addr)
 		a.heldSince = now - adoptedHoldTime
@@ -98,7 +101,8 @@ func New(now Time, config Config, adopted []netip.Addr) *Machine {
 		m.setState(a, stateHolding)
 	}
 	m.resetLinkState()
-	m.config.Up = true // Configure need not reset the state again.
+	m.gateway.lostAt = longAgo // A restart of the agent is no loss of the link.
+	m.config.Up = true         // Configure need not reset the state again.
 	m.Configure(now, config)
 	return m
 }
@@ -119,13 +123,15 @@ func (m *Machine) resetLinkState() {
 	m.suspendedClaims = nil
 	m.claimsAllowedAt = m.now + startupDelay
 	m.gateway = gatewayState{
-		hasAnswered: m.gateway.hasAnswered,
-		lostAt:      m.now,
-		regainedAt:  never,
-		lastFrameAt: longAgo,
-		probedAt:    longAgo,
-		due:         m.now,
+		hasAnswered:   m.gateway.hasAnswered,
+		lostAt:        m.now,
+		regainedAt:    never,
+		lastFrameAt:   longAgo,
+		reconnectedAt: longAgo,
+		probedAt:      longAgo,
+		due:           m.now,
 	}
+	m.takeovers = takeoverState{witnesses: m.takeovers.witnesses, witnessedAt: longAgo, askedAt: longAgo}
 	m.hello = helloState{due: m.now, sentAt: longAgo, justStarted: true, rangesOutdated: true}
 	m.audit = auditState{due: alignDown(m.now + minAuditInterval)}
 }
@@ -247,6 +253,7 @@ func (m *Machine) Tick(now Time) {
 	m.tickHello()
 	m.tickGateway()
 	m.tickSuspects()
+	m.tickTakeovers()
 	m.updateMonitors()
 }
 
@@ -264,7 +271,7 @@ func (m *Machine) NextTick() Time {
 	if !m.config.Up {
 		return never
 	}
-	next := min(m.hello.due, m.audit.due, m.suspectProbeDue)
+	next := min(m.hello.due, m.audit.due, m.suspectProbeDue, m.nextTakeoverStep())
 	if m.config.Gateway.IsValid() {
 		next = min(next, m.gateway.due)
 	}

@@ -30,7 +30,7 @@ func (c candidate) outbids(other candidate, addr netip.Addr) bool {
 }
 
 // keepsAddressAgainst reports whether c keeps an address that both it and other hold. The order is that of outbids,
-// except that the node that has held the address for longer comes before the higher score.
+// except that the higher HeldFor comes before the higher score.
 func (c candidate) keepsAddressAgainst(other candidate, addr netip.Addr) bool {
 	outbids := c.outbids(other, addr)
 	if c.bid.Priority != other.bid.Priority || c.bid.LostGateway != other.bid.LostGateway {
@@ -56,7 +56,10 @@ func (m *Machine) skewTime(a *address) time.Duration {
 // skewSteps returns the skew time as a number of steps. It grows with the logarithm of this node's rank, so each
 // step admits twice as many nodes as the one before. Usually only the best node ever bids.
 func (m *Machine) skewSteps(a *address) int {
-	steps := bits.Len(m.countBetterNodes(a))
+	steps := 0
+	if !m.isFormerHolder(a) {
+		steps = bits.Len(m.countBetterNodes(a))
+	}
 	if !a.priority.canClaim() {
 		// This node probes only to report that nobody answers, so it waits for every node that can take the address.
 		return steps + int(2*holdDown/skewStep)

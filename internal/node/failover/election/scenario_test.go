@@ -317,12 +317,13 @@ func TestSuccessorThatHadJustReturnedKeepsWhatItTook(t *testing.T) {
 	}
 }
 
-func TestWithoutAGatewayTheOlderHolderWinsTheConflict(t *testing.T) {
+func TestWithoutAWitnessTheOlderHolderWinsTheConflict(t *testing.T) {
 	forEachSeed(t, 56, func(s *sim) {
 		s.gateway = netip.Addr{}
 		holder := s.boot().holder()
 		s.runFor(12 * time.Second)
-		s.drop = isolate(s.randomNode())
+		// No side can show that it is the one with the clients.
+		s.drop = func(_, to *node, _ election.Frame) bool { return to != nil }
 		s.runFor(2 * time.Second)
 		s.drop = nil
 		s.runUntilServed(time.Second, "after the link healed")

@@ -112,6 +112,26 @@ const (
 	suspectTimeout = time.Hour
 )
 
+// Confirming a takeover.
+const (
+	// witnessTimeout is how long a host may stand in for the gateway after it was last heard.
+	witnessTimeout = time.Hour
+	// Bid.HeldFor is at most maxHeldFor, except after a confirmed takeover, when it starts at confirmedHeldFor.
+	// The wire has room for 19 days.
+	maxHeldFor       = 9 * 24 * time.Hour
+	confirmedHeldFor = 19 * 24 * time.Hour
+)
+
+// Waiting for a former holder.
+const (
+	// minOutage is how long a node must have received nothing to suppose that the whole link was down.
+	minOutage = time.Second
+	// returnTime is how much later than this node the former holder may get its link or the address back.
+	returnTime = 3 * time.Second
+	// formerHolderTimeout is how long a former holder is remembered. It outlasts the restart of a large switch.
+	formerHolderTimeout = 15 * time.Minute
+)
+
 // Hellos and audits. Their intervals grow with the number of nodes, so that the traffic on the link stays constant.
 const (
 	minHelloInterval     = 12 * probeInterval

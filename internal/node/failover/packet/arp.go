@@ -66,7 +66,7 @@ func (i Interface) appendARP(b []byte, frame election.Frame) []byte {
 			arp.targetMAC = i.MAC
 		}
 	} else {
-		arp.senderIP = i.probeSenderIP(frame.Addr)
+		arp.senderIP = i.probeSenderIP(frame)
 	}
 
 	b = i.appendEthernet(b, frame.Peer, etherTypeARP)
@@ -77,11 +77,11 @@ func (i Interface) appendARP(b []byte, frame election.Frame) []byte {
 	return appendBid(b, frame)
 }
 
-// probeSenderIP returns the sender address of a probe for target. That is normally 0.0.0.0, which pollutes no ARP
+// probeSenderIP returns the sender address of a probe. That is normally 0.0.0.0, which pollutes no ARP
 // cache. But port security drops such probes, and a router may take one for its own address as a conflict.
-func (i Interface) probeSenderIP(target netip.Addr) netip.Addr {
-	if i.PortSecurity || target == i.Gateway {
-		if own := i.sourceFor(target); own.IsValid() {
+func (i Interface) probeSenderIP(probe election.Frame) netip.Addr {
+	if i.PortSecurity || probe.FromOwnAddress || probe.Addr == i.Gateway {
+		if own := i.sourceFor(probe.Addr); own.IsValid() {
 			return own
 		}
 	}
