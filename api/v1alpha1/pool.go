@@ -115,6 +115,10 @@ type Placement struct {
 	// Steering is Auto or Off. With Auto, the default, the node that holds a layer-2 address passes each
 	// connection to a node that has a pod, wherever test packets show that this works. Connections then
 	// survive a move of the address. With Off, all traffic passes through kube-proxy on the holder.
+	// YAML reads an unquoted Off as false, so false means Off too.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:pruning:PreserveUnknownFields
+	// +kubebuilder:validation:Enum=Auto;Off;false
 	// +optional
 	Steering Steering `json:"steering,omitempty"`
 

@@ -1,7 +1,8 @@
 package v1alpha1
 
+import "encoding/json"
+
 // Steering says whether the node that holds a layer-2 address passes connections on to the nodes of their pods.
-// +kubebuilder:validation:Enum=Auto;Off
 type Steering string
 
 // The values of Steering. An empty value means SteeringAuto.
@@ -9,6 +10,16 @@ const (
 	SteeringAuto Steering = "Auto"
 	SteeringOff  Steering = "Off"
 )
+
+// UnmarshalJSON reads false as SteeringOff. kubectl and Helm follow YAML 1.1, in which an unquoted Off is a boolean.
+// https://yaml.org/type/bool.html
+func (s *Steering) UnmarshalJSON(data []byte) error {
+	if string(data) == "false" {
+		*s = SteeringOff
+		return nil
+	}
+	return json.Unmarshal(data, (*string)(s))
+}
 
 // SteeringReport is the state of steering on one interface of a node, for one IP family.
 type SteeringReport struct {

@@ -373,10 +373,12 @@ spec:
                   Steering is Auto or Off. With Auto, the default, the node that holds a layer-2 address passes each
                   connection to a node that has a pod, wherever test packets show that this works. Connections then
                   survive a move of the address. With Off, all traffic passes through kube-proxy on the holder.
+                  YAML reads an unquoted Off as false, so false means Off too.
                 enum:
                 - Auto
                 - "Off"
-                type: string
+                - false
+                x-kubernetes-preserve-unknown-fields: true
             required:
             - address
             type: object
@@ -1866,10 +1868,12 @@ spec:
                   Steering is Auto or Off. With Auto, the default, the node that holds a layer-2 address passes each
                   connection to a node that has a pod, wherever test packets show that this works. Connections then
                   survive a move of the address. With Off, all traffic passes through kube-proxy on the holder.
+                  YAML reads an unquoted Off as false, so false means Off too.
                 enum:
                 - Auto
                 - "Off"
-                type: string
+                - false
+                x-kubernetes-preserve-unknown-fields: true
             required:
             - addresses
             type: object

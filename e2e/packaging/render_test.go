@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
+	"berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/ops/install"
 )
 
@@ -132,14 +133,29 @@ func TestThePrometheusOperatorGetsItsObjects(t *testing.T) {
 	}
 }
 
+func TestAPoolsSteeringOffNeedsNoQuotes(t *testing.T) {
+	out, err := renderChart("pools: {lan: {addresses: [192.0.2.1], steering: Off}}")
+	if err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	rendered, err := json.Marshal(parseObjects(t, out)["Pool lan"])
+	failIf(t, err)
+	var pool v1alpha1.Pool
+	failIf(t, json.Unmarshal(rendered, &pool))
+	if pool.Spec.Steering != v1alpha1.SteeringOff {
+		t.Errorf("the chart renders %s", rendered)
+	}
+}
+
 func TestBadValuesAreNamed(t *testing.T) {
 	for values, want := range map[string]string{
-		"pool: {a: {addresses: [192.0.2.1]}}": "pool",
-		"pools: {a: {address: 192.0.2.1}}":    "addresses",
-		"defaultMethod: nodes":                "defaultMethod",
-		"clusterID: $(HOME)":                  "clusterID",
-		"image: {repository: berth}":          "repository",
-		"agentPort: 7782":                     "give each its own",
+		"pool: {a: {addresses: [192.0.2.1]}}":                "pool",
+		"pools: {a: {address: 192.0.2.1}}":                   "addresses",
+		"pools: {a: {addresses: [192.0.2.1], steering: On}}": "steering",
+		"defaultMethod: nodes":                               "defaultMethod",
+		"clusterID: $(HOME)":                                 "clusterID",
+		"image: {repository: berth}":                         "repository",
+		"agentPort: 7782":                                    "give each its own",
 	} {
 		out, err := renderChart(values)
 		if err == nil || !strings.Contains(out, want) {

@@ -1,0 +1,21 @@
+package v1alpha1
+
+import (
+	"encoding/json"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/util/yaml"
+)
+
+func TestSteeringIsReadAsKubectlSendsIt(t *testing.T) {
+	for text, want := range map[string]Steering{`Off`: SteeringOff, `"Off"`: SteeringOff, `Auto`: SteeringAuto, ``: ""} {
+		sent, err := yaml.ToJSON([]byte("steering: " + text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		var spec PoolSpec
+		if err := json.Unmarshal(sent, &spec); err != nil || spec.Steering != want {
+			t.Errorf("steering: %s is read as %q, %v; want %q", text, spec.Steering, err, want)
+		}
+	}
+}
