@@ -160,7 +160,10 @@ func TestDualStack(t *testing.T) {
 
 func TestSharing(t *testing.T) {
 	cluster.AddNamespace(t, "other", nil)
-	pool := cluster.AddPool(t, "lan", "198.18.6.1-198.18.6.9")
+	pool := addPool(t, "lan", v1alpha1.PoolSpec{
+		Addresses: []string{"198.18.6.1-198.18.6.9"},
+		Placement: v1alpha1.Placement{Steering: v1alpha1.SteeringOff},
+	})
 	share := annotate(model.AnnotationShare, "edge")
 	addr := ip("198.18.6.1")
 	web := cluster.Deploy(t, "web", share, n1)
@@ -173,7 +176,7 @@ func TestSharing(t *testing.T) {
 
 	waitPending(t, cluster.Deploy(t, "clash", share), model.ReasonCannotShare, "default/web has port 80/TCP")
 	local := cluster.Deploy(t, "local", combine(share, lab.Local, withPorts(lab.TCP(81))))
-	waitPending(t, local, model.ReasonCannotShare, "externalTrafficPolicy")
+	waitPending(t, local, model.ReasonCannotShare, "externalTrafficPolicy", "steering: Auto")
 
 	fixed := annotate(model.AnnotationAddresses, addr.String())
 	keyless := cluster.Deploy(t, "keyless", combine(fixed, withPorts(lab.TCP(82))))

@@ -36,8 +36,9 @@ func newStatusCommand(streams Streams) *cobra.Command {
 		Use:   "status",
 		Short: "Show the state of Services, Pools and BGP sessions",
 		Long: `Show each LoadBalancer Service with its address, how it got that address (METHOD),
-the nodes that answer for it (HOLDER), and its state (REASON). Also show how
-full each Pool is, and the state of each BGP session.
+the nodes that answer for it (HOLDER), its state (REASON), and the nodes whose
+pods get its new connections (SERVED BY). Also show how full each Pool is, and
+the state of each BGP session.
 
 The exit code is 1 if a Service, Pool or BGPRouter is not ready, or if no
 controller is running.`,

@@ -48,6 +48,8 @@ type serviceReconciler struct {
 	states        map[model.Key]*serviceState
 	outcomes      outcomeCounter
 	pendingWrites map[objectID]pendingWrite
+	// shownRemarks counts the Services whose condition has each remark about steering.
+	shownRemarks map[string]int
 	// lastAllocationWrite is when an Address of any Service was last written.
 	lastAllocationWrite time.Time
 }
@@ -67,6 +69,7 @@ type serviceState struct {
 	reportedReason model.Reason
 	// transientSince is when the Service entered a state that should pass by itself, or zero.
 	transientSince time.Time
+	steering       steeringRemark
 }
 
 func newServiceReconciler(
@@ -89,6 +92,7 @@ func newServiceReconciler(
 		states:        map[model.Key]*serviceState{},
 		outcomes:      newOutcomeCounter(),
 		pendingWrites: map[objectID]pendingWrite{},
+		shownRemarks:  map[string]int{},
 	}
 }
 
@@ -104,6 +108,7 @@ func (r *serviceReconciler) reconcile(ctx context.Context, key model.Key, now ti
 		s.state.failures.report(ctx, r.log.With("service", key), "cannot serve the Service", err)
 	}
 	if err == nil && !s.isManaged() {
+		r.countRemark(s.state.steering.shown, "")
 		r.forget(key)
 	}
 	return s.decision.RequeueAfter, err

@@ -49,6 +49,8 @@ type simulation struct {
 
 	// usedByOtherHosts lists the addresses that a machine outside the cluster answers for.
 	usedByOtherHosts []netip.Addr
+	// steering is what the agent reports about steering.
+	steering []model.SteeringReport
 	// rejection, if set, fails every write of an Address or a NodeService.
 	rejection error
 	// calls names each request that the controllers made, and trace describes each write.
@@ -170,6 +172,7 @@ func (sim *simulation) reportFromAgent() {
 			Subnets: []netip.Prefix{netip.MustParsePrefix("198.18.0.0/16")},
 		}},
 	}
+	report.Steering = sim.steering
 	var held []netip.Addr
 	for addr := range sim.allocations {
 		if slices.Contains(sim.usedByOtherHosts, addr) {

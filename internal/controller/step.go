@@ -74,7 +74,14 @@ func (s *step) resetStateIfRecreated() {
 	s.state.reportedReason = s.svc.Condition.Reason
 	s.state.conflict = statusConflict{}
 	s.state.transientSince = time.Time{}
+
+	remark := plan.SteeringRemarkIn(s.svc.Condition)
+	s.countRemark(s.state.steering.shown, remark)
+	s.state.steering = steeringRemark{shown: remark}
 }
+
+// changesAddresses reports whether the decision has other addresses than the Service's status.
+func (s *step) changesAddresses() bool { return !slices.Equal(s.decision.Ingress, s.svc.Ingress) }
 
 // allocate writes everything that must exist before the status may show it.
 func (s *step) allocate(ctx context.Context) error {
@@ -187,7 +194,8 @@ func (s *step) publish(ctx context.Context) error {
 		requeueWithin(&s.decision, graceLeft)
 	}
 
-	addressesChanged := !slices.Equal(s.decision.Ingress, s.svc.Ingress)
+	s.addSteeringRemark()
+	addressesChanged := s.changesAddresses()
 	conditionChanged := s.decision.Condition != s.svc.Condition
 	if addressesChanged || (conditionChanged && !inGracePeriod) {
 		if err := s.writeStatus(ctx); err != nil {

@@ -126,13 +126,13 @@ func EndpointSliceFromAPI(in *discoveryv1.EndpointSlice) *model.EndpointSlice {
 	}
 
 	var readyNodes, terminatingNodes []string
+	readyWithoutNode := false
 	for _, endpoint := range in.Endpoints {
-		if endpoint.NodeName == nil {
-			continue
-		}
 		// The API defines an unset ready or serving condition as true, and an unset terminating as false.
 		conditions := endpoint.Conditions
 		switch {
+		case endpoint.NodeName == nil:
+			readyWithoutNode = readyWithoutNode || ptr.Deref(conditions.Ready, true)
 		case ptr.Deref(conditions.Ready, true):
 			readyNodes = append(readyNodes, *endpoint.NodeName)
 		case ptr.Deref(conditions.Serving, true) && ptr.Deref(conditions.Terminating, false):
@@ -149,5 +149,6 @@ func EndpointSliceFromAPI(in *discoveryv1.EndpointSlice) *model.EndpointSlice {
 		APIServers:       parseValid(APIEndpoints(in), netip.ParseAddrPort),
 		ReadyNodes:       slices.Compact(readyNodes),
 		TerminatingNodes: slices.Compact(terminatingNodes),
+		ReadyWithoutNode: readyWithoutNode,
 	}
 }

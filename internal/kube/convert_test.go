@@ -86,6 +86,7 @@ func TestEndpointsWithUnsetConditions(t *testing.T) {
 		Service:          "web",
 		ReadyNodes:       []string{"unset"},
 		TerminatingNodes: []string{"terminating"},
+		ReadyWithoutNode: true,
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)

@@ -25,7 +25,7 @@ func (s Style) serviceTable(services []status.Service, reachability map[string]s
 	if len(services) == 0 {
 		return "There are no LoadBalancer Services for berth to serve yet.\n"
 	}
-	header := []string{"SERVICE", "ADDRESS", "PORTS", "METHOD", "HOLDER", "REASON"}
+	header := []string{"SERVICE", "ADDRESS", "PORTS", "METHOD", "HOLDER", "REASON", "SERVED BY"}
 	if reachability != nil {
 		header = append(header, "FROM HERE")
 	}
@@ -62,7 +62,8 @@ func serviceRow(service status.Service) []Cell {
 
 	address := cmp.Or(Abbreviate(addresses), "<pending>")
 	row := PlainCells(service.Key(), address, Abbreviate(ports), method, Abbreviate(holders))
-	return append(row, reasonCell(service.Condition))
+	row = append(row, reasonCell(service.Condition))
+	return append(row, PlainCells(Abbreviate(service.ServingNodes))...)
 }
 
 func (s Style) poolTable(pools []status.Pool) string {
@@ -177,6 +178,7 @@ func (s Style) statusMessages(report status.Report) string {
 			out.WriteString(s.markedLine(Plain, markHint, hint))
 		}
 	}
+	out.WriteString(s.servingMessages(report.Services))
 	return out.String()
 }
 

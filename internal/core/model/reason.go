@@ -9,7 +9,8 @@ type Reason string
 
 // The Service works. The condition's status is True.
 const (
-	// ReasonServing: The Service has its address, and a node serves it.
+	// ReasonServing: The Service has its address, and a node serves it. The message also says if
+	// [connections will not survive a move](../guides/status.md#when-connections-will-not-survive-a-move).
 	ReasonServing Reason = "Serving"
 	// ReasonAllocated: The Pool has `announce: [none]`, so berth only allocates the address.
 	// Fix: Route the address to the nodes yourself.
@@ -116,7 +117,7 @@ const (
 	// Fix: See the message, and [the session states](../guides/bgp.md#when-a-session-is-down).
 	ReasonSessionDown Reason = "SessionDown"
 	// ReasonNoEndpoints: The Service has `externalTrafficPolicy: Local`, and no serving node has one of its pods.
-	// Fix: Repair the pods or the selector.
+	// Fix: Repair the pods or the selector. On a shared address, see the message.
 	ReasonNoEndpoints Reason = "NoEndpoints"
 	// ReasonRivalController: Another load balancer controller also writes the Service's status.
 	// Fix: Turn it off as the message says.

@@ -144,6 +144,8 @@ type EndpointSlice struct {
 	ReadyNodes []string
 	// TerminatingNodes have endpoints that are terminating but still serving.
 	TerminatingNodes []string
+	// ReadyWithoutNode is true if a ready endpoint has no nodeName.
+	ReadyWithoutNode bool
 	// APIServers is set only for the Service default/kubernetes.
 	APIServers []netip.AddrPort
 }

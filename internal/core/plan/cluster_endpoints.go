@@ -49,15 +49,29 @@ func (c *Cluster) indexEndpointSlice(key model.Key, slice *model.EndpointSlice, 
 // nodesWithEndpoints returns those of nodes that have a ready endpoint of a Service. If there are none, it falls
 // back on the nodes whose endpoints are terminating but still serving.
 func (x *endpointIndex) nodesWithEndpoints(serviceKey model.Key, family model.Family, nodes []*node) []*node {
-	var ready, terminating []string
+	ready, terminating := x.nodeNames(serviceKey, family)
+	if found := nodesNamed(nodes, ready); len(found) > 0 {
+		return found
+	}
+	return nodesNamed(nodes, terminating)
+}
+
+// nodeNames returns the names of the nodes with a Service's ready endpoints, and with its terminating ones.
+func (x *endpointIndex) nodeNames(serviceKey model.Key, family model.Family) (ready, terminating []string) {
 	for key := range x.byService[serviceKey] {
 		if slice := x.byKey[key]; slice.Family == family {
 			ready = append(ready, slice.ReadyNodes...)
 			terminating = append(terminating, slice.TerminatingNodes...)
 		}
 	}
-	if found := nodesNamed(nodes, ready); len(found) > 0 {
-		return found
+	return ready, terminating
+}
+
+func (x *endpointIndex) hasEndpointWithoutNode(serviceKey model.Key, family model.Family) bool {
+	for key := range x.byService[serviceKey] {
+		if slice := x.byKey[key]; slice.Family == family && slice.ReadyWithoutNode {
+			return true
+		}
 	}
-	return nodesNamed(nodes, terminating)
+	return false
 }

@@ -35,6 +35,9 @@ func newReportIndex() reportIndex {
 	}
 }
 
+// hasSeveralNodes reports whether more than one node has an agent.
+func (x *reportIndex) hasSeveralNodes() bool { return len(x.byNode) > 1 }
+
 // indexAddrs adds the addresses that a report mentions to the index, or removes them.
 func (x *reportIndex) indexAddrs(nodeName string, report *model.NodeReport, present bool) {
 	addrs := slices.Collect(maps.Keys(report.ForeignMACs))
@@ -95,6 +98,7 @@ func (c *Cluster) SetNode(name string, value *model.Node) []Topic {
 
 // SetReport stores a NodeReport.
 func (c *Cluster) SetReport(name string, report *model.NodeReport) []Topic {
+	hadSeveralNodes := c.reports.hasSeveralNodes()
 	old := storeOrDelete(c.reports.byNode, name, report)
 	before := cmp.Or(old, &model.NodeReport{})
 	after := cmp.Or(report, &model.NodeReport{})
@@ -108,13 +112,20 @@ func (c *Cluster) SetReport(name string, report *model.NodeReport) []Topic {
 		topics = append(topics, topicPort(forwarded.Port))
 	}
 	topics = append(topics, c.faultChanges(before.DeliveryFaults, after.DeliveryFaults)...)
+	if hadSeveralNodes != c.reports.hasSeveralNodes() {
+		topics = append(topics, topicAll)
+	}
+	if !reflect.DeepEqual(before.Steering, after.Steering) {
+		topics = append(topics, topicAnyNode, topicNode(name))
+		topics = append(topics, c.allocationTopics(after.Held)...)
+	}
 
 	if old == nil || report == nil || !reflect.DeepEqual(nodeWidePart(*old), nodeWidePart(*report)) {
 		topics = append(topics, c.invalidateNetwork()...)
 		return slices.Concat(topics, c.topicsOfNode(c.nodes[name], old), c.topicsOfNode(c.nodes[name], report))
 	}
 
-	// Only single addresses or ports have changed, as on every failover. The cached network stays valid.
+	// Only single addresses, ports or peers have changed, as on every failover. The cached network stays valid.
 	if c.networkCache != nil {
 		if n := findNode(c.networkCache.agents, name); n != nil {
 			n.report = report
@@ -127,7 +138,7 @@ func (c *Cluster) SetReport(name string, report *model.NodeReport) []Topic {
 	)
 }
 
-// nodeWidePart returns a report without the fields that concern single addresses or ports.
+// nodeWidePart returns a report without the fields that concern single addresses, ports or peers.
 func nodeWidePart(report model.NodeReport) model.NodeReport {
 	report.Held = nil
 	report.Unanswered = nil
@@ -136,6 +147,8 @@ func nodeWidePart(report model.NodeReport) model.NodeReport {
 	report.Listeners = nil
 	report.ForwardedPorts = nil
 	report.DeliveryFaults = nil
+	report.Steering = nil
+	report.UnreachableNodes = nil
 	return report
 }
 

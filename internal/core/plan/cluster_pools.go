@@ -47,9 +47,11 @@ func (p *pool) newAllocation(addr netip.Addr) *model.Allocation {
 	return &model.Allocation{Addr: addr, Pool: p.Name, Placement: p.Placement}
 }
 
-// hasPlacementOf reports whether an allocation is announced as the Pool currently says.
+// hasPlacementOf reports whether an allocation is announced as the Pool currently says, steering aside.
 func (p *pool) hasPlacementOf(alloc *model.Allocation) bool {
-	return reflect.DeepEqual(alloc.Placement, p.Placement)
+	placement := alloc.Placement
+	placement.SteeringOff = p.SteeringOff
+	return reflect.DeepEqual(placement, p.Placement)
 }
 
 // isRestricted reports whether the Pool is limited to some namespaces or Services.

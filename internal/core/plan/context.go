@@ -97,6 +97,17 @@ func (s *serviceContext) withEndpoints(family model.Family, nodes []*node) []*no
 	return s.cluster.endpoints.nodesWithEndpoints(s.svc.Key, family, nodes)
 }
 
+// endpointNodes returns the nodes that have a ready or a terminating endpoint of the Service in an IP family.
+func (s *serviceContext) endpointNodes(family model.Family) []*node {
+	names := slices.Concat(s.cluster.endpoints.nodeNames(s.svc.Key, family))
+	for _, name := range names {
+		if findNode(s.net.nodes, name) == nil {
+			s.dependOn(topicNode(name)) // The watch may deliver the Node later.
+		}
+	}
+	return nodesNamed(s.net.nodes, names)
+}
+
 // serviceUse returns the Service's entry for an Address or a NodeService, which is what the agents act on.
 func (s *serviceContext) serviceUse() model.ServiceUse {
 	use := model.ServiceUse{

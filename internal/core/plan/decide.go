@@ -143,6 +143,9 @@ func (d decider) setStatus(result outcome) {
 	d.decision.Condition = merged.Condition
 	d.decision.Detail = merged.detail
 	d.decision.Transient = merged.transient
+	if merged.Ready {
+		d.decision.SteeringLimit = d.steeringLimit(result.ingress)
+	}
 }
 
 // releaseUnused releases what the Service no longer needs. A published address is released only once its

@@ -41,6 +41,9 @@ type Decision struct {
 	Condition model.Condition
 	// Detail is the message of Condition in separate parts.
 	Detail Detail
+	// SteeringLimit is set if the Service is ready, and its connections would break if its layer 2 address moved. The
+	// controller adds it to Condition once it has lasted.
+	SteeringLimit *SteeringLimit
 	// Transient is true if Condition usually ends within moments, and so is worth reporting only if it lasts.
 	Transient bool
 	// ConflictEvent, if set, is an Event to emit: another host answered for an unpublished address, so the Service

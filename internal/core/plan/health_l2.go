@@ -44,8 +44,8 @@ func (h l2Health) findings() []*finding {
 		h.checkHolderAnswers(holders),
 		h.checkOtherProgram(h.net.agents),
 	}
-	if h.svc.Local && len(h.withEndpoints(h.family, holders)) == 0 {
-		findings = append(findings, noLocalEndpoints(h.family))
+	if h.svc.Local {
+		findings = append(findings, h.steering(h.alloc).checkLocalEndpoints())
 	}
 	findings = append(findings,
 		h.cluster.checkDelivery(h.alloc.Addr, holders),

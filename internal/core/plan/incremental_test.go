@@ -111,8 +111,28 @@ func (c *randomCluster) changeReport(name string) []Topic {
 		r.ForeignMACs = map[netip.Addr]string{c.address(): oneOf(c, randomNodeNames...)}
 	}
 	r.DeliveryFaults = c.faults()
+	r.Steering = c.steeringReports(r.Interfaces[0].Name)
 	r.ForwardedPorts = c.forwardedPorts(name)
 	return c.SetReport(name, &r)
+}
+
+func (c *randomCluster) steeringReports(iface string) []model.SteeringReport {
+	if c.rarely() {
+		return nil
+	}
+	someNodes := func() []string { return randomNodeNames[c.IntN(len(randomNodeNames)+1):] }
+	report := model.SteeringReport{
+		Interface: iface,
+		Family:    model.IPv4,
+		Peers:     someNodes(),
+		Failed:    someNodes(),
+		Down:      oneOf(c, nil, someNodes()),
+		Declined:  oneOf(c, nil, c.addressSet()),
+	}
+	if c.rarely() {
+		report.Reason = model.SteeringEBPF
+	}
+	return []model.SteeringReport{report}
 }
 
 func (c *randomCluster) key() model.Key {
@@ -167,7 +187,7 @@ func (c *randomCluster) changePool(name string) []Topic {
 	p := &model.Pool{
 		Name:      name,
 		Addresses: []string{randomPoolRanges[name]},
-		Placement: model.Placement{L2: c.IntN(2) == 0, BGP: c.IntN(2) == 0},
+		Placement: model.Placement{L2: c.IntN(2) == 0, BGP: c.IntN(2) == 0, SteeringOff: c.IntN(5) == 0},
 	}
 	rack := model.Selectors{{Labels: map[string]string{"rack": oneOf(c, "a", "b", "c")}}}
 	switch c.IntN(10) {
@@ -207,6 +227,8 @@ func (c *randomCluster) changeService(key model.Key) []Topic {
 		svc.Annotations = map[string]string{model.AnnotationMethod: "node"}
 	case 1:
 		svc.Annotations = map[string]string{annotationSourceRanges: "192.0.2.0/24"}
+	case 2, 3:
+		svc.Annotations = map[string]string{model.AnnotationShare: "key"}
 	}
 	return c.SetService(key, &svc)
 }

@@ -45,6 +45,10 @@ func nodesNamed(nodes []*node, names []string) []*node {
 	return slices.Compact(found)
 }
 
+func namesOf(nodes []*node) []string {
+	return collections.Map(nodes, func(n *node) string { return n.Name })
+}
+
 // isIncluded reports whether the node's labels do not exclude it from load balancers.
 func (n *node) isIncluded() bool { return !model.IsExcludedFromLoadBalancers(n.Labels) }
 
@@ -59,6 +63,11 @@ func (n *node) holds(addr netip.Addr) bool { return containsAddr(n.report.Held, 
 // advertises reports whether the node is reachable and says that it advertises an address by BGP.
 func (n *node) advertises(addr netip.Addr) bool {
 	return n.isReachable() && containsAddr(n.report.Advertised, addr)
+}
+
+// avoids reports whether the node keeps new connections from another node's pods, because that node does not answer.
+func (n *node) avoids(other *node) bool {
+	return slices.Contains(n.report.UnreachableNodes, other.Name)
 }
 
 // mentions reports whether the node holds an address, gets no answer for it, or sees another host answer for it.

@@ -9,7 +9,11 @@ import (
 // poolAddressHealth returns what is wrong with a published Pool address, or worth knowing about it.
 func (m *poolMethod) poolAddressHealth(alloc *model.Allocation) []*finding {
 	family := model.FamilyOf(alloc.Addr)
-	findings := []*finding{m.sharing().checkTrafficPolicy(alloc)}
+	var findings []*finding
+	if !isLayer2Only(alloc) {
+		// With one holder, l2Health can tell exactly which of the Services get no traffic.
+		findings = append(findings, m.sharing().checkSamePods(alloc))
+	}
 	findings = append(findings, m.announcementHealth(alloc)...)
 	if m.svc.Local {
 		findings = append(findings, m.checkHasEndpoints(family))

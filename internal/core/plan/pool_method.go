@@ -249,6 +249,8 @@ func (m *poolMethod) updatedAllocation(alloc *model.Allocation) *model.Allocatio
 		if m.checkPlacementChange(alloc, p) == nil {
 			updated.Placement = p.Placement
 		}
+		// Steering may be turned off because it does harm, so that never waits for the rest of a placement.
+		updated.SteeringOff = p.SteeringOff
 		// If the address has moved to another Pool, the old name stays for as long as a Service asks for it.
 		// Otherwise a new Pool of that name would make the Service change its address.
 		asksForOldPool := func(svc *service) bool { return svc.request.Pool == alloc.Pool }

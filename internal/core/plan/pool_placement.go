@@ -69,21 +69,30 @@ func (c *Cluster) assessBGP(alloc *model.Allocation) assessment {
 	return assessment{viability: viabilityWorking, nodes: candidates.forwarding}
 }
 
-// requireLocalEndpoint downgrades an assessment if the Service has externalTrafficPolicy: Local and its pods are
-// all on other nodes. A Service with no pods at all says nothing about the placement.
-func (m *poolMethod) requireLocalEndpoint(alloc *model.Allocation, assessed assessment) assessment {
-	if !m.svc.Local || assessed.viability != viabilityWorking {
+// requireLocalEndpoints downgrades an assessment if a Service on the address has externalTrafficPolicy: Local and its
+// pods are all on other nodes. A Service with no pods at all says nothing about the placement.
+func (m *poolMethod) requireLocalEndpoints(alloc *model.Allocation, assessed assessment) assessment {
+	if assessed.viability != viabilityWorking {
 		return assessed
 	}
-	family := model.FamilyOf(alloc.Addr)
-	if len(m.withEndpoints(family, m.net.nodes)) == 0 || len(m.withEndpoints(family, assessed.nodes)) > 0 {
-		return assessed
+	for _, svc := range m.sharing().allServices(alloc) {
+		if !svc.Local {
+			continue
+		}
+		m.dependOn(topicEndpoints(svc.Key))
+		hasPodOn := func(nodes []*node) bool {
+			return len(m.cluster.endpoints.nodesWithEndpoints(svc.Key, model.FamilyOf(alloc.Addr), nodes)) > 0
+		}
+		if hasPodOn(m.net.nodes) && !hasPodOn(assessed.nodes) {
+			problem := failure(model.ReasonNoEndpoints,
+				"Service %s has externalTrafficPolicy: Local, and no node that Pool %s allows has one of its pods.",
+				svc.Key, alloc.Pool).
+				withFix("Move a pod there, or correct the Pool.").
+				aboutPool(alloc.Pool)
+			return assessment{viability: viabilityDown, problem: problem}
+		}
 	}
-	problem := failure(model.ReasonNoEndpoints,
-		"externalTrafficPolicy is Local, and no node that Pool %s allows has a pod of the Service.", alloc.Pool).
-		withFix("Move a pod there, or correct the Pool.").
-		aboutPool(alloc.Pool)
-	return assessment{viability: viabilityDown, problem: problem}
+	return assessed
 }
 
 // checkPlacementChange says why a published address must keep its placement instead of taking its Pool's.
@@ -95,12 +104,19 @@ func (m *poolMethod) checkPlacementChange(alloc *model.Allocation, p *pool) *fin
 		return p.invalid
 	}
 
+	if p.BGP && isLayer2Only(alloc) {
+		if conflict := m.sharing().checkSamePods(alloc); conflict != nil {
+			return conflict
+		}
+	}
+
 	m.dependOn(topicAnyNode)
 	proposed := p.newAllocation(alloc.Addr)
-	oldL2 := m.requireLocalEndpoint(alloc, m.cluster.assessL2(alloc))
-	oldBGP := m.requireLocalEndpoint(alloc, m.cluster.assessBGP(alloc))
-	newL2 := m.requireLocalEndpoint(proposed, m.cluster.assessL2(proposed))
-	newBGP := m.requireLocalEndpoint(proposed, m.cluster.assessBGP(proposed))
+	proposed.Services = alloc.Services
+	oldL2 := m.requireLocalEndpoints(alloc, m.cluster.assessL2(alloc))
+	oldBGP := m.requireLocalEndpoints(alloc, m.cluster.assessBGP(alloc))
+	newL2 := m.requireLocalEndpoints(proposed, m.cluster.assessL2(proposed))
+	newBGP := m.requireLocalEndpoints(proposed, m.cluster.assessBGP(proposed))
 
 	oldBest := max(oldL2.viability, oldBGP.viability)
 	newBest := max(newL2.viability, newBGP.viability)

@@ -10,6 +10,8 @@ import (
 // maxServicesPerAddress is the most Services that an Address object may list.
 const maxServicesPerAddress = 1024
 
+const steeringAllowsSharing = "Only a Pool with announce: [l2] and steering: Auto lets such Services share."
+
 // sharing has the rules by which Services with the same share key use one Pool address.
 type sharing struct{ *serviceContext }
 
@@ -111,6 +113,10 @@ func (s sharing) findAllocationToJoin(family model.Family) (*model.Allocation, *
 			continue
 		}
 		problem := s.checkJoin(alloc)
+		if problem == nil && s.req.ShareOptional {
+			// An address of its own works whether or not steering does.
+			problem = s.checkSamePods(alloc)
+		}
 		if _, denied := s.poolOffering(alloc.Addr); denied != nil {
 			problem = failure(model.ReasonCannotShare, "The share key %q leads to %s.", s.req.ShareKey, alloc.Addr).
 				followedBy(denied)
@@ -158,7 +164,10 @@ func (s sharing) checkJoin(alloc *model.Allocation) *finding {
 	if conflict := s.checkPorts(alloc); conflict != nil {
 		return conflict
 	}
-	return s.checkTrafficPolicy(alloc)
+	if isLayer2Only(alloc) && alloc.Steers() {
+		return nil
+	}
+	return s.checkSamePods(alloc)
 }
 
 // checkPorts finds a port that the Service may not have on an address. Whoever had it first keeps it.
@@ -195,19 +204,23 @@ func (s sharing) checkPorts(alloc *model.Allocation) *finding {
 	return nil
 }
 
-// checkTrafficPolicy enforces that one node can serve all Services on an address, since only one node holds it.
-func (s sharing) checkTrafficPolicy(alloc *model.Allocation) *finding {
+// isLayer2Only reports whether all of an address's traffic arrives at an agent's node that holds it.
+func isLayer2Only(alloc *model.Allocation) bool { return alloc.L2 && !alloc.BGP && !alloc.APIServer }
+
+// checkSamePods enforces that the same nodes can serve all Services on an address. Only steering can do without that.
+func (s sharing) checkSamePods(alloc *model.Allocation) *finding {
 	for _, other := range s.otherServices(alloc) {
 		if other.Local != s.svc.Local {
 			return failure(model.ReasonCannotShare,
 				"Service %s, on %s, has another externalTrafficPolicy.", other.Key, alloc.Addr).
-				withFix("Give both the same, or stop sharing the address.")
+				withFix("Give both the same, or stop sharing the address. " + steeringAllowsSharing)
 		}
 		if other.Local && !selectSamePods(other, s.svc) {
 			return failure(model.ReasonCannotShare,
 				"Service %s, on %s, selects other pods. With externalTrafficPolicy: Local, "+
 					"one node must have the pods of both.", other.Key, alloc.Addr).
-				withFix("Give both the same selector or externalTrafficPolicy: Cluster, or stop sharing the address.")
+				withFix("Give both the same selector or externalTrafficPolicy: Cluster, or stop sharing the address. " +
+					steeringAllowsSharing)
 		}
 	}
 	return nil

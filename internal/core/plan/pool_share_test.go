@@ -50,10 +50,39 @@ func TestSharing(t *testing.T) {
 			want: "[198.18.1.1] true Serving",
 		},
 		{
-			name:          "Local with other pods",
-			setUp:         beside(model.AnnotationShare, local),
+			name:  "Local with other pods",
+			setUp: beside(model.AnnotationShare, inOrder(local, func(f *fixture) { f.runLocalPodOn("n1") })),
+			want:  "[198.18.1.1] true Serving",
+		},
+		{
+			name:  "Local beside Cluster",
+			setUp: beside(model.AnnotationShare, func(f *fixture) { f.runLocalPodOn("n1") }),
+			want:  "[198.18.1.1] true Serving",
+		},
+		{
+			name:  "MetalLB's key does not rely on steering",
+			setUp: beside(metalLB, func(f *fixture) { f.runLocalPodOn("n1") }),
+			want:  "[198.18.1.2] true Serving",
+		},
+		{
+			name: "Local with other pods and no steering",
+			setUp: beside(model.AnnotationShare, func(f *fixture) {
+				turnSteeringOff(f)
+				f.Allocations[0].SteeringOff = true
+				local(f)
+			}),
 			want:          "[] false CannotShare",
 			wantInMessage: "selects other pods",
+		},
+		{
+			name: "Local beside Cluster with BGP too",
+			setUp: beside(model.AnnotationShare, func(f *fixture) {
+				f.Pools[0].BGP = true
+				f.Allocations[0].BGP = true
+				f.runLocalPodOn("n1")
+			}),
+			want:          "[] false CannotShare",
+			wantInMessage: "another externalTrafficPolicy",
 		},
 		{
 			name: "Local with the same pods",

@@ -55,7 +55,9 @@ func largeSnapshot(services, nodes int, bgp bool) model.Snapshot {
 			Pool:            "large",
 			Placement:       placement,
 			Published:       true,
-			Services:        []model.ServiceUse{{Key: key, Ports: ports, SessionAffinity: model.AffinityNone, Local: i == 0}},
+			Services: []model.ServiceUse{
+				{Key: key, Ports: ports, Local: i == 0, SessionAffinity: model.AffinityNone},
+			},
 		})
 		held[i%nodes] = append(held[i%nodes], addr)
 	}
@@ -88,6 +90,7 @@ func largeSnapshot(services, nodes int, bgp bool) model.Snapshot {
 			s.Routers = []model.BGPRouter{{Name: "tor"}}
 		} else {
 			report.Held = addrSet(held[i])
+			report.Steering = []model.SteeringReport{{Interface: "eth0", Family: model.IPv4, Peers: []string{"n0"}}}
 		}
 		s.Reports = append(s.Reports, report)
 	}

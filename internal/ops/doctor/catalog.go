@@ -79,6 +79,7 @@ func Catalog(clouds cloud.Clouds) []Check {
 		metalLBChecks,
 		networkChecks,
 		deliveryChecks,
+		steeringChecks,
 		endpointChecks,
 		bgpChecks,
 		berthChecks,

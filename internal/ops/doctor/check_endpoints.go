@@ -72,7 +72,8 @@ var endpointChecks = []Check{
 		Stage: StageEndpoints,
 		Title: "No node that receives the Service's traffic has one of its pods",
 		Explanation: "With externalTrafficPolicy: Local, a node forwards traffic only to its own pods. All the ready " +
-			"pods are on nodes that are not ready, are excluded from load balancers, or do not hold the address.",
+			"pods are on nodes that are not ready, are excluded from load balancers, or neither hold the address " +
+			"nor are reached by berth's steering.",
 		Remedy:  "Run a pod on a node that receives the traffic, or set externalTrafficPolicy to Cluster.",
 		Reasons: []model.Reason{model.ReasonNoEndpoints},
 		Needs:   []Source{SourceNodes, SourceEndpoints},
@@ -323,11 +324,24 @@ func findNoLocalEndpoint(a *Analysis, service *Service) *Finding {
 	}
 
 	podNodes := cmp.Or(shortList(collections.SortedUnique(service.EndpointNodes)), "no node")
+	evidence := []string{"It has externalTrafficPolicy: Local, and its ready pods are on " + podNodes +
+		", where its traffic does not arrive."}
+	if a.sharesAddress(service) {
+		// The other Services have a part in where the address is held, and the condition explains that.
+		finding := findingFromCondition(service.Condition, service.ConditionDetail)
+		finding.Evidence = append(evidence, finding.Evidence...)
+		return &finding
+	}
 	return &Finding{
-		Evidence: []string{"It has externalTrafficPolicy: Local, and its ready pods are on " + podNodes +
-			", where its traffic does not arrive."},
+		Evidence: evidence,
 		Fix: remedy.New("Run a pod on a node that receives the traffic. "+
 			"Or let any node forward it, which hides the clients' addresses from the pods:",
 			mergeServiceSpec(service.Service, map[string]any{"externalTrafficPolicy": "Cluster"})),
 	}
+}
+
+// sharesAddress reports whether berth has allocated one of a Service's addresses to other Services too.
+func (a *Analysis) sharesAddress(service *Service) bool {
+	isShared := func(allocation *model.Allocation) bool { return len(allocation.Services) > 1 }
+	return a.berthMethod(service) != "" && slices.ContainsFunc(a.Plan.Allocations(service.Model.Key), isShared)
 }

@@ -50,6 +50,7 @@ func allCheckCases() []checkCase {
 		networkCases,
 		nodeCases,
 		providerIDCases,
+		steeringCases,
 	)
 }
 

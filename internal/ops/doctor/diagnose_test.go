@@ -91,9 +91,9 @@ func TestAFindingIsAttachedToTheHopOfItsStage(t *testing.T) {
 		{Stage: StageHolder, State: StateOK, Detail: "held by n1"},
 		{Stage: StageNodes, State: StateOK, Detail: "1 node"},
 		{Stage: StageProxy, State: StateOK, Detail: "kube-proxy"},
-		{Stage: StageEndpoints, State: StateOK, Detail: "1 endpoint"},
+		{Stage: StageEndpoints, State: StateOK, Detail: "1 endpoint, served by n1"},
 		{Stage: StageDial, State: StateBroken, Detail: "refused on 192.0.2.200:80", Findings: []int{0}},
-	}}}
+	}, ServingNodes: []string{"n1"}}}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %v\nwant %v", got, want)
 	}

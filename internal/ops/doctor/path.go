@@ -28,9 +28,10 @@ func (a *Analysis) paths(findings []Finding) []Path {
 	paths := []Path{}
 	for _, service := range a.LoadBalancers {
 		path := Path{
-			Service: service.Key,
-			State:   StateOK,
-			Ports:   collections.MapNonNil(service.Model.Ports, model.ServicePort.String),
+			Service:      service.Key,
+			State:        StateOK,
+			Ports:        collections.MapNonNil(service.Model.Ports, model.ServicePort.String),
+			ServingNodes: service.Serving.Nodes,
 			Hops: []Hop{
 				controllerHop(a, service),
 				addressHop(service),
@@ -188,6 +189,9 @@ func endpointsHop(a *Analysis, service *Service) Hop {
 		return unknownHop(StageEndpoints, "endpoints not read")
 	case !service.hasEndpoints():
 		return unknownHop(StageEndpoints, "no endpoints")
+	case len(service.Serving.Nodes) > 0:
+		count := format.Count(len(service.EndpointNodes), "endpoint")
+		return okHop(StageEndpoints, count+", served by "+shortList(service.Serving.Nodes))
 	default:
 		return okHop(StageEndpoints, format.Count(len(service.EndpointNodes), "endpoint"))
 	}

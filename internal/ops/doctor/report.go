@@ -96,6 +96,8 @@ type Path struct {
 	Ports   []string `json:"ports"`
 	State   State    `json:"state"`
 	Hops    []Hop    `json:"hops"`
+	// ServingNodes names the nodes whose endpoints get new connections, if berth serves the Service.
+	ServingNodes []string `json:"servingNodes,omitempty"`
 }
 
 // Hop is one stage of a Path.

@@ -33,6 +33,8 @@ type Service struct {
 	Condition model.Condition
 	// ConditionDetail is the condition's message in separate parts.
 	ConditionDetail plan.Detail
+	// Serving says where berth sends its new connections. It is the zero value if that is not known.
+	Serving plan.Serving
 	// Pods lists the pods that it selects, except those that have finished.
 	Pods []*corev1.Pod
 	// EndpointNodes has one entry for each ready endpoint: the name of its node, or "" if that is not known.
@@ -151,6 +153,9 @@ func (a *Analysis) buildServices() []*Service {
 		service.Controllers = controllersByClass[class]
 		if service.isServedBy(detect.Berth) {
 			service.Condition, service.ConditionDetail = a.currentCondition(service)
+			if a.Plan != nil {
+				service.Serving = a.Plan.Serving(key)
+			}
 		}
 		services = append(services, service)
 	}

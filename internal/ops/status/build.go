@@ -52,6 +52,7 @@ func buildServices(cluster *plan.Cluster, snapshot model.Snapshot) []Service {
 
 func (b serviceBuilder) service(key model.Key) Service {
 	service := b.cluster.Service(key)
+	serving := b.cluster.Serving(key)
 	entry := Service{
 		Namespace:    key.Namespace,
 		Name:         key.Name,
@@ -60,6 +61,15 @@ func (b serviceBuilder) service(key model.Key) Service {
 		Ports:        []Port{},
 		Condition:    conditionOf(service.Condition),
 		BetterMethod: b.cluster.BetterMethod(key),
+		ServingNodes: append([]string{}, serving.Nodes...),
+		DownNodes:    append([]string{}, serving.Down...),
+	}
+	if limit := serving.Limit; limit != nil && entry.Ready {
+		entry.SteeringLimit = &SteeringLimit{
+			Message:  limit.Remark(),
+			Nodes:    append([]string{}, limit.Nodes...),
+			Expected: limit.Expected,
+		}
 	}
 	for _, port := range service.Ports {
 		entry.Ports = append(entry.Ports, Port{Port: port.Number, Protocol: port.Protocol})

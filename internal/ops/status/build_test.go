@@ -18,19 +18,24 @@ const wantJSON = `{
 	"services": [
 		{
 			"namespace": "ns", "name": "late", "addresses": [],
-			"ports": [{"port": 80, "protocol": "TCP"}], "ready": false
+			"ports": [{"port": 80, "protocol": "TCP"}], "ready": false, "servingNodes": [], "downNodes": []
 		},
 		{
 			"namespace": "ns", "name": "old", "method": "node",
 			"addresses": [{"address": "192.0.2.11", "holders": ["n1"]}],
 			"ports": [{"port": 80, "protocol": "TCP"}],
-			"ready": true, "reason": "Serving", "message": "fine", "betterMethod": "pool"
+			"ready": true, "reason": "Serving", "message": "fine", "betterMethod": "pool",
+			"servingNodes": [], "downNodes": []
 		},
 		{
 			"namespace": "ns", "name": "web", "method": "pool",
 			"addresses": [{"address": "192.0.2.200", "pool": "lan", "holders": ["n1"]}],
 			"ports": [{"port": 80, "protocol": "TCP"}],
-			"ready": true, "reason": "Serving", "message": "fine"
+			"ready": true, "reason": "Serving", "message": "fine", "servingNodes": ["n1"], "downNodes": [],
+			"steeringLimit": {
+				"message": "Connections will not survive a move of the address. Pool lan has steering: Off.",
+				"nodes": [], "expected": true
+			}
 		}
 	],
 	"pools": [
@@ -70,6 +75,9 @@ func TestReportKeepsItsJSONForm(t *testing.T) {
 			{Node: "n1", Forwarding: true, Held: held, Problems: []model.Problem{{Reason: "R", Message: "M"}}},
 			{Node: "dead", Held: held},
 		},
+		EndpointSlices: []model.EndpointSlice{
+			{Slice: web.Key, Service: "web", Family: model.IPv4, ReadyNodes: []string{"dead", "n1"}},
+		},
 		Pools: []model.Pool{{
 			Name:      "lan",
 			Addresses: []string{"192.0.2.200/30"},
@@ -78,6 +86,7 @@ func TestReportKeepsItsJSONForm(t *testing.T) {
 		Allocations: []model.Allocation{{
 			Addr:      poolAddr,
 			Pool:      "lan",
+			Placement: model.Placement{L2: true, SteeringOff: true},
 			Published: true,
 			Services:  []model.ServiceUse{{Key: web.Key}},
 		}},

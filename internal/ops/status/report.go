@@ -45,6 +45,21 @@ type Service struct {
 	Condition
 	// BetterMethod is the method that the Service would get if it were created now, if that differs from Method.
 	BetterMethod model.Method `json:"betterMethod,omitempty"`
+	// ServingNodes names the nodes whose endpoints get new connections.
+	ServingNodes []string `json:"servingNodes"`
+	// DownNodes names the nodes that have stopped answering the agents, although Kubernetes still lists their endpoints.
+	DownNodes []string `json:"downNodes"`
+	// SteeringLimit is set if connections would break if the Service's layer 2 address moved.
+	SteeringLimit *SteeringLimit `json:"steeringLimit,omitempty"`
+}
+
+// SteeringLimit says why connections would not survive a move of an address.
+type SteeringLimit struct {
+	Message string `json:"message"`
+	// Nodes names the nodes that the message is about.
+	Nodes []string `json:"nodes"`
+	// Expected is true if the administrator has asked for this, or can do nothing about it.
+	Expected bool `json:"expected"`
 }
 
 // Address is one address of a Service.
