@@ -8,7 +8,8 @@ import (
 )
 
 func TestSteeringIsReadAsKubectlSendsIt(t *testing.T) {
-	for text, want := range map[string]Steering{`Off`: SteeringOff, `"Off"`: SteeringOff, `Auto`: SteeringAuto, ``: ""} {
+	cases := map[string]Steering{`Off`: SteeringOff, `"Off"`: SteeringOff, `Auto`: SteeringAuto, ``: ""}
+	for text, want := range cases {
 		sent, err := yaml.ToJSON([]byte("steering: " + text))
 		if err != nil {
 			t.Fatal(err)

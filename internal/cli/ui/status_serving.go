@@ -49,8 +49,8 @@ func servingNotes(service status.Service) []servingNote {
 	if limit == nil {
 		return notes
 	}
-	isShownWithCondition := conditionColor(service.Condition) != Green && strings.Contains(service.Message, limit.Message)
-	if isShownWithCondition {
+	isConditionShown := conditionColor(service.Condition) != Green
+	if isConditionShown && strings.Contains(service.Message, limit.Message) {
 		return notes
 	}
 	text := limit.Message

@@ -58,7 +58,8 @@ func TestStatusText(t *testing.T) {
 		}},
 		NodeProblems: []status.NodeProblem{{Node: "n3", Message: "no nftables"}},
 	}
-	const want = `SERVICE  ADDRESS                           PORTS   METHOD    HOLDER       REASON     SERVED BY  FROM HERE
+	const want = `
+SERVICE  ADDRESS                           PORTS   METHOD    HOLDER       REASON     SERVED BY  FROM HERE
 a/dns    192.0.2.200,2001:db8::1           53/UDP  pool/lan  n2           Serving    n1,n2      not tried
 a/old    192.0.2.1,192.0.2.2,192.0.2.3,+1  80      node      n1,n2,n3,+1  Serving    -          3 of 4 answer
 b/late   <pending>                         80      -         -            PortInUse  -          not tried
@@ -74,7 +75,7 @@ lan   192.0.2.200/29,2001:db8::/64  l2        2     1.8e19  Available
 → a/old: Steering is off.
 `
 	reachability := map[string]status.Reachability{"a/old": {Tried: 4, Answered: 3}}
-	if got := (Style{}).Status(report, reachability); got != want {
+	if got := (Style{}).Status(report, reachability); "\n"+got != want {
 		t.Errorf("got:\n%s", got)
 	}
 	if got := (Style{}).Status(status.Report{}, nil); !strings.Contains(got, "No controller is running") {

@@ -47,7 +47,7 @@ type Service struct {
 	BetterMethod model.Method `json:"betterMethod,omitempty"`
 	// ServingNodes names the nodes whose endpoints get new connections.
 	ServingNodes []string `json:"servingNodes"`
-	// DownNodes names the nodes that have stopped answering the agents, although Kubernetes still lists their endpoints.
+	// DownNodes names the nodes that no longer answer the agents, although Kubernetes still lists their endpoints.
 	DownNodes []string `json:"downNodes"`
 	// SteeringLimit is set if connections would break if the Service's layer 2 address moved.
 	SteeringLimit *SteeringLimit `json:"steeringLimit,omitempty"`
