@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -81,15 +82,18 @@ func (c *Cluster) StartBerth(t T, controllerFlags ...string) {
 func (h *Host) StartController(t T, name string, flags ...string) *Process {
 	t.Helper()
 	kubeconfig := h.cluster.KubeconfigFor(t, name, adminGroup, auditedGroup)
-	return h.Start(t, name, append([]string{Berth, "controller", "--kubeconfig", kubeconfig}, flags...)...)
+	argv := []string{h.cluster.binary(), "controller", "--kubeconfig", kubeconfig}
+	return h.Start(t, name, append(argv, flags...)...)
 }
+
+func (c *Cluster) binary() string { return cmp.Or(c.options.Binary, Berth) }
 
 // StartAgent starts `berth agent` on the node, and does not wait for it. Its Kubernetes user is agent-NODE.
 func (n *Node) StartAgent(t T, flags ...string) *Process {
 	t.Helper()
 	kubeconfig := n.cluster.KubeconfigFor(t, "agent-"+n.Name, adminGroup, auditedGroup)
 	argv := []string{
-		Berth, "agent",
+		n.cluster.binary(), "agent",
 		"--kubeconfig", kubeconfig,
 		"--node-name", n.Name,
 		"--state-dir", n.StateDir,

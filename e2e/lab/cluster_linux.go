@@ -46,6 +46,8 @@ type Options struct {
 	RunPods bool
 	// Programs maps further image names to the commands that the stand-in kubelet runs in their place.
 	Programs map[string][]string
+	// Binary is the path of another build of berth, for StartBerth, StartController and StartAgent to run.
+	Binary string
 	// IPv4Only gives Services no IPv6 range.
 	IPv4Only bool
 	// APIServerFlags are extra flags for kube-apiserver.

@@ -138,5 +138,16 @@ func (c *Cluster) RunOnSwitch(t T, argv ...string) string {
 	return c.Client.Run(t, append(switchNamespace.enter(), argv...)...)
 }
 
+// FramesSent counts the frames that the switch has received from the NIC since its host was powered on.
+func (n *NIC) FramesSent(t T) (frames uint64) {
+	t.Helper()
+	err := switchNamespace.withInterface(n.port(), func(port netlink.Link) error {
+		frames = port.Attrs().Statistics.RxPackets
+		return nil
+	})
+	noError(t, err, "count the frames of "+n.port())
+	return frames
+}
+
 // SwitchPort is the name of the switch's end of the NIC's cable.
 func (n *NIC) SwitchPort() string { return n.port() }

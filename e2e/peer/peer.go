@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"berth.dev/berth/e2e/lab"
 )
@@ -16,9 +17,19 @@ import (
 type Program string
 
 // MetalLB's path is a directory that contains speaker, controller and crds. kube-vip's path is its binary.
+// EarlierBerth's is the binary of an earlier commit of berth itself.
 const (
-	MetalLB Program = "BERTH_BENCH_METALLB"
-	KubeVIP Program = "BERTH_BENCH_KUBE_VIP"
+	EarlierBerth Program = "BERTH_BENCH_EARLIER"
+	MetalLB      Program = "BERTH_BENCH_METALLB"
+	KubeVIP      Program = "BERTH_BENCH_KUBE_VIP"
+)
+
+// Two runs of one program differ, so a comparison allows this much.
+const (
+	// OutageNoise is three of the client's intervals. Outages that differ by less cannot be told apart.
+	OutageNoise = 15 * time.Millisecond
+	// CostNoise is the factor allowed for idle CPU and memory.
+	CostNoise = 1.1
 )
 
 // MetalLBNamespace is where the benchmarks put MetalLB's objects.

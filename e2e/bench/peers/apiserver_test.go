@@ -13,7 +13,8 @@ import (
 
 // TestAPIServerStops measures how soon the control plane's address moves when its holder's API server is killed.
 func TestAPIServerStops(t *testing.T) {
-	startCluster(t)
+	startHolders(t, lab.Options{})
+	addPodNode(t)
 	servers := map[*lab.Node]*lab.Process{}
 	for _, n := range holders[:2] {
 		servers[n] = n.StartAPIServer(t)

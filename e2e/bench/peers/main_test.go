@@ -1,11 +1,13 @@
 //go:build e2e
 
 // Package peers compares berth with MetalLB, kube-vip and keepalived, in one run.
-// docs/reference/benchmark.md gives the method. tools_test.go starts each tool, targets_test.go lists the
-// cases and their targets, and report_test.go writes the table and the chart.
+// docs/reference/benchmark.md gives the method. tools_test.go starts each tool, the files targets*_test.go list the
+// cases and their targets, and report_test.go writes the tables. The files replicas*_test.go have the cases with a
+// pod on each node.
 package peers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -31,7 +33,7 @@ var (
 
 var (
 	cluster *lab.Cluster
-	// holders are the nodes that may hold addresses. The pod runs on a fourth node, which may not.
+	// holders are the nodes that may hold addresses. forEachTool puts the pod on a fourth, which may not.
 	holders []*lab.Node
 
 	// holderLabels are the labels of those nodes.
@@ -42,21 +44,36 @@ func TestMain(m *testing.M) {
 	lab.Main(m, lab.Light, func(t lab.T) { t.Cleanup(func() { writeReport(t) }) })
 }
 
-func startCluster(t *testing.T, proxyFlags ...string) {
-	cluster = lab.Start(t, lab.Options{
-		Nodes:    3,
-		IPv4Only: true,
-		Node:     lab.NodeOptions{Labels: holderLabels, ProxyFlags: proxyFlags},
-	})
+// startHolders starts a cluster of three nodes that may hold addresses.
+func startHolders(t *testing.T, options lab.Options) {
+	options.Nodes = 3
+	options.IPv4Only = true
+	options.Node.Labels = holderLabels
+	cluster = lab.Start(t, options)
 	holders = slices.Clone(cluster.Nodes)
+}
+
+// addPodNode adds a node that runs a pod, and may hold no address.
+func addPodNode(t *testing.T) {
 	cluster.AddNode(t, lab.NodeOptions{}).AddPod(t, metav1.NamespaceDefault, "web")
 }
 
 // longTrials is the number of trials for the slow cases.
 func longTrials() int { return max(1, *trials/6) }
 
-// forEachTool runs body as a subtest for each of the named tools that is installed, on a new cluster.
+// forEachTool runs body as a subtest for each of the named tools that is installed, on a new cluster. One pod runs on
+// a node that holds no address.
 func forEachTool(t *testing.T, names []string, body func(t *testing.T, r *toolRun), proxyFlags ...string) {
+	forEachCluster(t, names, lab.NodeOptions{ProxyFlags: proxyFlags}, func(t *testing.T, r *toolRun) {
+		addPodNode(t)
+		r.start(t, r)
+		body(t, r)
+	})
+}
+
+// forEachCluster runs body as a subtest for each of the named tools that is installed, on a new cluster of three
+// holders. It does not start the tool.
+func forEachCluster(t *testing.T, names []string, node lab.NodeOptions, body func(t *testing.T, r *toolRun)) {
 	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
 			tool := tools[name]
@@ -65,11 +82,17 @@ func forEachTool(t *testing.T, names []string, body func(t *testing.T, r *toolRu
 				t.Log("missing:", missing)
 				return
 			}
-			startCluster(t, proxyFlags...)
+			options := lab.Options{Node: node, Binary: tool.binary}
+			options.Node.ProxyMode = cmp.Or(tool.proxyMode, node.ProxyMode)
+			startHolders(t, options)
 			cluster.LogOnFailure(t)
-			r := &toolRun{tool: tool, name: name, next: subnet.Addr().Next()}
-			tool.start(t, r)
-			body(t, r)
+			body(t, &toolRun{
+				tool:           tool,
+				name:           name,
+				next:           subnet.Addr().Next(),
+				fixedAddresses: 1,
+				firstHolders:   map[netip.Addr]*lab.Node{},
+			})
 		})
 	}
 }
@@ -84,8 +107,12 @@ type toolRun struct {
 	next netip.Addr
 	// daemons has the tool's process on each holder.
 	daemons map[*lab.Node]*lab.Process
-	// firstHolder is the node to which the first address returns, if the tool moves addresses back.
-	firstHolder *lab.Node
+	// fixedAddresses is how many addresses the tool starts with, if they are part of its configuration.
+	fixedAddresses int
+	// firstHolders has the node to which an address returns, if the tool moves addresses back.
+	firstHolders map[netip.Addr]*lab.Node
+	// edit, unless nil, changes each Service before it is created.
+	edit func(*corev1.Service)
 	// created counts the Services.
 	created int
 }
@@ -99,6 +126,9 @@ func (r *toolRun) newService() (*corev1.Service, netip.Addr) {
 	r.next = addr.Next()
 	if r.name == kubeVIP {
 		service.Annotations = map[string]string{"kube-vip.io/loadbalancerIPs": addr.String()}
+	}
+	if r.edit != nil {
+		r.edit(service)
 	}
 	return service, addr
 }
@@ -153,7 +183,7 @@ func (r *toolRun) serveOne(t *testing.T) netip.Addr {
 	r.waitSettled(t, addrs[0])
 	if r.movesBack {
 		sleepWithJitter(time.Second)
-		r.firstHolder = cluster.WaitHolder(t, addrs[0])
+		r.firstHolders[addrs[0]] = cluster.WaitHolder(t, addrs[0])
 	}
 	return addrs[0]
 }
@@ -167,14 +197,15 @@ func (r *toolRun) waitSettled(t *testing.T, addr netip.Addr) {
 			r.ready(t, n, r.daemons[n])
 		}
 	}
+	first := r.firstHolders[addr]
 	lab.Within(t, 3*lab.Timeout, "the address to return to its first holder", func() error {
 		holder := cluster.WaitHolder(t, addr)
-		if r.firstHolder != nil && holder != r.firstHolder {
+		if first != nil && holder != first {
 			return fmt.Errorf("it is on %s", holder.Name)
 		}
 		// The announcement may come a second after the move.
 		entry := cluster.Client.Run(t, "ip", "neighbour", "show", addr.String())
-		if r.firstHolder != nil && !strings.Contains(entry, r.firstHolder.NICs[0].MAC.String()) {
+		if first != nil && !strings.Contains(entry, first.NICs[0].MAC.String()) {
 			_, _ = cluster.Client.Fetch(addr, 80) // This fills an empty ARP cache.
 			return fmt.Errorf("the client has %q", entry)
 		}

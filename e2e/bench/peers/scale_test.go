@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/e2e/lab"
 )
@@ -39,9 +41,9 @@ func TestFirstAnswer(t *testing.T) {
 }
 
 // TestManyServices measures the creation of many Services at once, the idle cost of serving them, and their
-// failover.
+// failover. berth then runs with a pod on every node too.
 func TestManyServices(t *testing.T) {
-	forEachTool(t, []string{floor, berth, metalLB}, func(t *testing.T, r *toolRun) {
+	forEachTool(t, []string{floor, berth, earlierBerth, metalLB}, func(t *testing.T, r *toolRun) {
 		addNeighborEntries(t)
 		monitor := startARPMonitor(t)
 		r.serve(t, 1)
@@ -51,26 +53,65 @@ func TestManyServices(t *testing.T) {
 		if r.name == floor {
 			return
 		}
+		r.measureCosts(t, monitor, addrs, onePodCosts)
+		if r.isBerth {
+			r.addPodsToHolders(t)
+			r.measureCosts(t, monitor, addrs, spreadCosts)
+		}
+	})
+}
+
+// addPodsToHolders gives every Service a pod on each holder, and waits until every EndpointSlice has them.
+func (r *toolRun) addPodsToHolders(t *testing.T) {
+	for _, n := range holders {
+		n.AddPod(t, metav1.NamespaceDefault, "web")
+	}
+	lab.Within(t, 5*time.Minute, "the EndpointSlices", func() error {
+		time.Sleep(time.Second) // The list is long.
+		var list discoveryv1.EndpointSliceList
+		err := cluster.Kube.List(t.Context(), &list)
+		complete := slices.DeleteFunc(list.Items, func(s discoveryv1.EndpointSlice) bool {
+			isUnready := func(e discoveryv1.Endpoint) bool { return e.Conditions.Ready == nil || !*e.Conditions.Ready }
+			return len(s.Endpoints) < len(cluster.Nodes) || slices.ContainsFunc(s.Endpoints, isUnready)
+		})
+		if err == nil && len(complete) < r.created {
+			err = fmt.Errorf("%d of %d have every pod", len(complete), r.created)
+		}
+		return err
+	})
+}
+
+// measureCosts measures the idle daemons, and power cuts of a node that has every address.
+func (r *toolRun) measureCosts(t *testing.T, monitor *arpMonitor, addrs []netip.Addr, rows *costs) {
+	settle := func() {
 		last := addrs[len(addrs)-1]
 		r.waitSettled(t, last)
 		r.moveAllToOneNode(t, monitor, len(addrs)+1)
-		r.measureIdle(t)
-		count := longTrials()
-		if r.name == metalLB {
-			count = 1
+		if r.steers && rows == spreadCosts {
+			cluster.Client.WaitSteered(t, last, 80, cluster.Nodes...)
 		}
-		for range count {
-			r.moveAllToOneNode(t, monitor, len(addrs)+1)
-			r.measurePowerCutAtScale(t, monitor, addrs)
-			r.waitSettled(t, last)
+	}
+	settle()
+	r.measureIdle(t, rows)
+	count := longTrials()
+	if r.name == metalLB {
+		count = 1
+	}
+	for range count {
+		// Without steering, connects to the dead node's pod fail whether or not the address has moved.
+		outage := r.measurePowerCutAtScale(t, monitor, addrs, r.steers || rows == onePodCosts)
+		if rows == onePodCosts {
+			results.add(powerCutMany, r.name, outage.Seconds())
 		}
-	})
+		results.add(rows.outage, r.name, outage.Seconds())
+		settle()
+	}
 }
 
 // moveAllToOneNode moves every address to one node, which is berth's worst case. It skips MetalLB, which would spread
 // them again.
 func (r *toolRun) moveAllToOneNode(t *testing.T, monitor *arpMonitor, total int) {
-	if r.name != berth {
+	if !r.isBerth {
 		return
 	}
 	chosen := monitor.busiest()
@@ -89,8 +130,10 @@ func (r *toolRun) moveAllToOneNode(t *testing.T, monitor *arpMonitor, total int)
 }
 
 // measurePowerCutAtScale cuts the power of the node with the most addresses. It measures the time until the address
-// that moved last accepts a connection, or until any other does that fails its first try after that.
-func (r *toolRun) measurePowerCutAtScale(t *testing.T, monitor *arpMonitor, addrs []netip.Addr) {
+// that moved last accepts a connection, or, with tryAll, until any other does that fails its first try after that.
+func (r *toolRun) measurePowerCutAtScale(
+	t *testing.T, monitor *arpMonitor, addrs []netip.Addr, tryAll bool,
+) time.Duration {
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()
 	sleepWithJitter(2 * time.Second)
@@ -114,7 +157,7 @@ func (r *toolRun) measurePowerCutAtScale(t *testing.T, monitor *arpMonitor, addr
 	}
 
 	for _, addr := range addrs {
-		if connect(ctx, addr, 80) == nil {
+		if !tryAll || connect(ctx, addr, 80) == nil {
 			continue
 		}
 		t.Logf("%s was announced, yet did not serve", addr)
@@ -125,31 +168,34 @@ func (r *toolRun) measurePowerCutAtScale(t *testing.T, monitor *arpMonitor, addr
 		}
 	}
 	t.Logf("%d addresses moved in %v", held, recovered.Sub(cut))
-	results.add(powerCutMany, r.name, recovered.Sub(cut).Seconds())
 	holder.PowerOn(t)
+	return recovered.Sub(cut)
 }
 
 // measureIdle measures the busiest daemon over half a minute in which nothing changes.
-func (r *toolRun) measureIdle(t *testing.T) {
+func (r *toolRun) measureIdle(t *testing.T, rows *costs) {
 	const settleDelay, window = 12 * time.Second, 30 * time.Second
 	time.Sleep(settleDelay)
 	began := time.Now()
-	before := map[*lab.Node]time.Duration{}
-	for n, daemon := range r.daemons {
-		before[n] = daemon.CPUTime(t)
+	cost := lab.MeasureIdle(t, r.daemons, window)
+	if r.isBerth {
+		results.add(rows.cpu, r.name, cost.CPUPercent)
+		results.add(rows.memory, r.name, cost.PrivateMiB)
+		results.add(rows.frames, r.name, cost.FramesPerSecond)
+		results.add(rows.rules, r.name, float64(cost.SteeringRules))
+		results.add(rows.elements, r.name, float64(cost.SteeringElements))
 	}
-	time.Sleep(window)
-
-	var cpu, memory float64
-	for n, daemon := range r.daemons {
-		cpu = max(cpu, 100*float64(daemon.CPUTime(t)-before[n])/float64(time.Since(began)))
-		memory = max(memory, daemon.PrivateMiB(t))
+	if rows != onePodCosts {
+		return
 	}
 
-	userPrefixes := map[string]string{berth: "agent-", metalLB: "metallb-speaker"}
-	requests := cluster.Requests(t, userPrefixes[r.name], began)
+	userPrefix := "metallb-speaker"
+	if r.isBerth {
+		userPrefix = "agent-"
+	}
+	requests := cluster.Requests(t, userPrefix, began)
 	requests = slices.DeleteFunc(requests, func(request lab.Request) bool { return request.Verb == "watch" })
-	results.add(idleCPU, r.name, cpu)
-	results.add(idleMemory, r.name, memory)
+	results.add(idleCPU, r.name, cost.CPUPercent)
+	results.add(idleMemory, r.name, cost.PrivateMiB)
 	results.add(idleRequests, r.name, float64(len(requests)))
 }

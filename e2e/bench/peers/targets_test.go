@@ -2,7 +2,11 @@
 
 package peers
 
-import "math"
+import (
+	"math"
+
+	"berth.dev/berth/e2e/peer"
+)
 
 // row is a case and its target.
 type row struct {
@@ -10,15 +14,35 @@ type row struct {
 	// limit returns the highest value that meets the target, given one statistic of the other results. It returns
 	// NaN if a tool that it compares with is missing.
 	limit func(of lookup) float64
+	// moreIsBetter makes the limit the lowest value that meets the target.
+	moreIsBetter bool
+}
+
+// section is one table of the report.
+type section struct {
+	title   string
+	columns []string
+	rows    []*row
+	// binding is true if a missed target fails the benchmark.
+	binding bool
+}
+
+func sections() []section {
+	onePodColumns := []string{berth, keepalived, metalLB, kubeVIP, floor}
+	return []section{
+		{"A pod on each of three nodes", replicaColumns, replicaRows(), true},
+		{"One pod, on a node that holds no address", onePodColumns, rows(), false},
+		{"1,000 Services, beside an earlier berth", []string{berth, earlierBerth}, costRows(), true},
+	}
 }
 
 // lookup returns one statistic, such as the median, of a tool's samples in a row.
 type lookup = func(*row, string) float64
 
-func atMost(limit float64) func(lookup) float64 { return func(lookup) float64 { return limit } }
+func fixed(limit float64) func(lookup) float64 { return func(lookup) float64 { return limit } }
 
-// noise is three of the client's intervals, in seconds. Outages that differ by less cannot be told apart.
-const noise = 0.015
+// noise is in seconds.
+var noise = peer.OutageNoise.Seconds()
 
 func failoverLimit(of lookup, r *row) float64 { return math.Min(of(r, metalLB)/30, of(r, keepalived)) }
 
@@ -33,14 +57,14 @@ var (
 		target: "≤ keepalived's handover, within 0.015 s",
 	}
 	podTerminates = &row{name: "Planned move: last local pod terminates", unit: "s", target: "the same"}
-	apiStops      = &row{name: "Holder's API server stops", unit: "s", target: "< 1 s", limit: atMost(1)}
+	apiStops      = &row{name: "Holder's API server stops", unit: "s", target: "< 1 s", limit: fixed(1)}
 
-	upgrade      = &row{name: "Every daemon restarted in turn", unit: disruptionUnit, target: "0", limit: atMost(0)}
-	killedFrozen = &row{name: "Holder's daemon killed, API frozen", unit: disruptionUnit, target: "0", limit: atMost(0)}
-	nodeReturns  = &row{name: "The dead node returns", unit: disruptionUnit, target: "0", limit: atMost(0)}
+	upgrade      = &row{name: "Every daemon restarted in turn", unit: disruptionUnit, target: "0", limit: fixed(0)}
+	killedFrozen = &row{name: "Holder's daemon killed, API frozen", unit: disruptionUnit, target: "0", limit: fixed(0)}
+	nodeReturns  = &row{name: "The dead node returns", unit: disruptionUnit, target: "0", limit: fixed(0)}
 
-	steadyMoves      = &row{name: "Under load, loss, freezes and filters", unit: "moves", target: "0", limit: atMost(0)}
-	steadyTwoHolders = &row{name: "The same", unit: "samples with two holders", target: "0", limit: atMost(0)}
+	steadyMoves      = &row{name: "Under load, loss, freezes and filters", unit: "moves", target: "0", limit: fixed(0)}
+	steadyTwoHolders = &row{name: "The same", unit: "samples with two holders", target: "0", limit: fixed(0)}
 
 	firstAnswer            = &row{name: "Service created, to first answer", unit: "s", target: "≤ 1.1 × floor"}
 	firstAnswerUnthrottled = &row{name: "The same, kube-proxy's minimum sync period 0", unit: "s", target: "none"}
@@ -54,9 +78,9 @@ var (
 		name:   "Idle with 1,000 Services: API calls but watches",
 		unit:   "in 30 s",
 		target: "0",
-		limit:  atMost(0),
+		limit:  fixed(0),
 	}
-	idleCPU    = &row{name: "Idle: CPU", unit: "% of a core", target: "< 1", limit: atMost(1)}
+	idleCPU    = &row{name: "Idle: CPU", unit: "% of a core", target: "< 1", limit: fixed(1)}
 	idleMemory = &row{name: "Idle: private memory", unit: "MiB", target: "≤ MetalLB / 2"}
 )
 

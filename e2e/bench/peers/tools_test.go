@@ -27,10 +27,13 @@ import (
 )
 
 const (
-	berth      = "berth"
-	metalLB    = "MetalLB"
-	kubeVIP    = "kube-vip"
-	keepalived = "keepalived"
+	berth = "berth"
+	// berthNftables is berth on a cluster whose kube-proxy is in nftables mode.
+	berthNftables = "berth (nftables)"
+	earlierBerth  = "earlier berth"
+	metalLB       = "MetalLB"
+	kubeVIP       = "kube-vip"
+	keepalived    = "keepalived"
 	// floor is no load balancer: the test assigns the address and writes the status itself. It shows the least time
 	// that any tool could take.
 	floor = "floor"
@@ -51,10 +54,25 @@ type tool struct {
 	needsStatus bool
 	// movesBack is true if an address returns to a node that comes back.
 	movesBack bool
+	// isBerth is true for every build of berth, and steers for the one under test.
+	isBerth, steers bool
+	// binary, unless empty, is the build of berth to run. proxyMode, unless empty, is kube-proxy's mode.
+	binary, proxyMode string
+}
+
+// berthTool completes the description of a build of berth.
+func berthTool(t tool) tool {
+	t.start = startBerth
+	t.ready = waitBerthReady
+	t.handOver = exclude
+	t.isBerth = true
+	return t
 }
 
 var tools = map[string]tool{
-	berth: {missing: nothingMissing, start: startBerth, ready: waitBerthReady, handOver: exclude},
+	berth:         berthTool(tool{missing: nothingMissing, steers: true}),
+	berthNftables: berthTool(tool{missing: nothingMissing, steers: true, proxyMode: "nftables"}),
+	earlierBerth:  berthTool(tool{missing: peer.EarlierBerth.Missing, binary: peer.EarlierBerth.Path()}),
 	metalLB: {
 		missing:   peer.MetalLB.Missing,
 		start:     startMetalLB,
@@ -236,16 +254,21 @@ vrrp_instance bench {
   priority %d
   advert_int 0.05
   virtual_ipaddress {
-    %s/32
-  }
+%s  }
 }
 `
 
 func startKeepalived(t *testing.T, r *toolRun) {
+	var addresses strings.Builder
+	addr := r.next
+	for range r.fixedAddresses {
+		fmt.Fprintf(&addresses, "    %s/32\n", addr)
+		addr = addr.Next()
+	}
 	priority := 254
 	r.startDaemons(func(n *lab.Node) *lab.Process {
 		priority -= 8
-		config := writeFile(t, "keepalived-"+n.Name, fmt.Sprintf(keepalivedConfig, priority, r.next))
+		config := writeFile(t, "keepalived-"+n.Name, fmt.Sprintf(keepalivedConfig, priority, &addresses))
 		// The state directory is emptied by a power cut, as /run is.
 		pid := filepath.Join(n.StateDir, "keepalived")
 		return n.Start(t, "keepalived", "sh", "-c", `mkdir -p "$1" && shift && exec "$@"`, "sh", n.StateDir,

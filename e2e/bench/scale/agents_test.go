@@ -7,39 +7,103 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/e2e/lab"
-	"berth.dev/berth/internal/core/ipam"
+	"berth.dev/berth/e2e/peer"
 )
 
-var allocationCounts = flag.String("allocations", "100+0,1000+0,10000+0,100+9900",
-	"the addresses that the three measured agents hold, plus those that three others do")
+var (
+	agentCounts = flag.String("agents", "3,30", "the numbers of agents")
+	powerCuts   = flag.Int("cuts", 5, "power cuts in each case of TestAgents")
+)
 
-// Both times are longer than the interval of an agent's periodic work, and the window is two whole intervals.
-const settleDelay, window = 12 * time.Second, 20 * time.Second
+// watchFor is how long failing connects are watched. Without steering they fail until the Node is NotReady, which
+// on the light tier is never.
+const watchFor = 3 * time.Second
+
+// agentResult is what one build of berth did in one case.
+type agentResult struct {
+	lab.IdleCost
+	// outage is the median time in which no connect succeeded, and failing that in which some failed.
+	outage, failing time.Duration
+}
 
 // TestAgents measures how an agent's cost and the failover time grow with the number of agents. All are on one
-// network, with two addresses for each.
+// network, with two addresses for each. If an earlier build of berth is given, this one must be no worse.
 func TestAgents(t *testing.T) {
-	table := "| Agents | Idle CPU, busiest | Memory, largest | Power cut, median of 5 |\n|---|---|---|---|\n"
-	for _, count := range []int{3, 30} {
-		t.Run(fmt.Sprint(count), func(t *testing.T) { table += measureAgents(t, count) })
+	table := "| Agents | Pods | Build | Idle CPU, busiest | Memory, largest | Frames a second, most | " +
+		"Steering rules | Steering elements | Power cut: outage | Connects fail for |\n|" +
+		strings.Repeat("---|", 10) + "\n"
+	for text := range strings.SplitSeq(*agentCounts, ",") {
+		count, err := strconv.Atoi(text)
+		if err != nil {
+			t.Fatalf("-agents %s: %v", text, err)
+		}
+		var earlier, current map[string]agentResult
+		if missing := peer.EarlierBerth.Missing(); missing != "" {
+			t.Log("no earlier build to compare with:", missing)
+		} else {
+			t.Run(text+" earlier", func(t *testing.T) { earlier = measureAgents(t, count, peer.EarlierBerth.Path()) })
+		}
+		t.Run(text, func(t *testing.T) { current = measureAgents(t, count, "") })
+
+		for _, pods := range []string{onePod, podOnEveryNode} {
+			if earlier != nil {
+				table += fmt.Sprintf("| %d | %s | earlier | %s |\n", count, pods, earlier[pods])
+			}
+			if current != nil {
+				table += fmt.Sprintf("| %d | %s | this | %s |\n", count, pods, current[pods])
+			}
+			if earlier != nil && current != nil {
+				for _, worse := range current[pods].worseThan(earlier[pods]) {
+					t.Errorf("%d agents, pods: %s: %s is worse than with the earlier build", count, pods, worse)
+				}
+			}
+		}
 	}
 	t.Log("\n" + table)
 }
 
-func measureAgents(t *testing.T, count int) string {
-	c := lab.Start(t, lab.Options{Nodes: count, IPv4Only: true})
+// The placements of the pods.
+const onePod, podOnEveryNode = "one", "on every node"
+
+func (r agentResult) String() string {
+	failing := fmt.Sprintf("%.3f s", r.failing.Seconds())
+	if r.failing >= watchFor {
+		failing = fmt.Sprintf("over %.0f s", watchFor.Seconds())
+	}
+	return fmt.Sprintf("%.2f%% | %.1f MiB | %.0f | %d | %d | %.3f s | %s", r.CPUPercent, r.PrivateMiB,
+		r.FramesPerSecond, r.SteeringRules, r.SteeringElements, r.outage.Seconds(), failing)
+}
+
+// worseThan names the figures that are worse than another build's, by more than two runs of one build differ.
+func (r agentResult) worseThan(other agentResult) []string {
+	var worse []string
+	if r.CPUPercent > peer.CostNoise*other.CPUPercent {
+		worse = append(worse, "idle CPU")
+	}
+	if r.PrivateMiB > peer.CostNoise*other.PrivateMiB {
+		worse = append(worse, "memory")
+	}
+	if r.outage > other.outage+peer.OutageNoise || r.failing > other.failing+peer.OutageNoise {
+		worse = append(worse, "failover")
+	}
+	return worse
+}
+
+// measureAgents returns the result for each placement of the pods. An empty binary is the build under test.
+func measureAgents(t *testing.T, count int, binary string) map[string]agentResult {
+	c := lab.Start(t, lab.Options{Nodes: count, IPv4Only: true, Binary: binary})
 	c.StartBerth(t)
-	// This node has no agent, so the pod outlives every holder.
+	// This node has no agent, so its pod outlives every holder.
 	holders := slices.Clone(c.Nodes)
-	c.AddNode(t, lab.NodeOptions{}).AddPod(t, metav1.NamespaceDefault, "web")
+	lone := c.AddNode(t, lab.NodeOptions{}).AddPod(t, metav1.NamespaceDefault, "web")
 	c.AddPool(t, "large", pool)
 	var addrs []netip.Addr
 	for i := range 2 * count {
@@ -53,160 +117,60 @@ func measureAgents(t *testing.T, count int) string {
 	for _, n := range holders {
 		n.WaitAnswer(t, addrs[len(addrs)-1], 80)
 	}
+	results := map[string]agentResult{}
+	results[onePod] = measureIdleAndPowerCuts(t, c, holders, addrs, func(netip.Addr) {})
 
+	for _, n := range holders {
+		n.AddPod(t, metav1.NamespaceDefault, "web")
+	}
+	lone.Remove(t)
+	results[podOnEveryNode] = measureIdleAndPowerCuts(t, c, holders, addrs, func(addr netip.Addr) {
+		if binary == "" {
+			c.Client.WaitSteered(t, addr, 80, holders...)
+		}
+	})
+	return results
+}
+
+// measureIdleAndPowerCuts calls waitReady with each address before it cuts the power of that address's holder.
+func measureIdleAndPowerCuts(
+	t *testing.T, c *lab.Cluster, holders []*lab.Node, addrs []netip.Addr, waitReady func(netip.Addr),
+) agentResult {
+	waitReady(addrs[len(addrs)-1])
 	time.Sleep(settleDelay)
-	before := map[*lab.Node]time.Duration{}
+	agents := map[*lab.Node]*lab.Process{}
 	logged := map[*lab.Process]string{c.Controller: c.Controller.Log()}
 	for _, n := range holders {
-		before[n] = n.Agent.CPUTime(t)
+		agents[n] = n.Agent
 		logged[n.Agent] = n.Agent.Log()
 	}
-	time.Sleep(window)
+	result := agentResult{IdleCost: lab.MeasureIdle(t, agents, window)}
 	for p, log := range logged {
 		if more := strings.TrimPrefix(p.Log(), log); more != "" {
 			t.Errorf("in a quiet cluster, %s logged %s", p.Name, more)
 		}
 	}
 
-	var cpu, memory float64
-	for _, n := range holders {
-		cpu = max(cpu, 100*float64(n.Agent.CPUTime(t)-before[n])/float64(window))
-		memory = max(memory, n.Agent.PrivateMiB(t))
-	}
-
-	var outages []time.Duration
-	for _, addr := range addrs[:5] {
+	var outages, failing []time.Duration
+	for i := range *powerCuts {
+		addr := addrs[i%len(addrs)]
+		waitReady(addr)
 		holder := c.WaitHolder(t, addr)
-		probe := c.Client.Probe(t, addr, 80)
+		probe := c.Client.ProbeConnects(t, addr, 80)
 		holder.PowerOff(t)
-		outages = append(outages, probe.StopAfterMove(t).Outage)
+		// With one dead pod among 30, a shorter run of connects would often succeed by chance.
+		recovered := probe.Recovers(300, watchFor+2500*time.Millisecond)
+		report := probe.Stop(t)
+		if !recovered {
+			report.FailingFor = watchFor
+		}
+		outages = append(outages, report.Outage)
+		failing = append(failing, report.FailingFor)
 		holder.PowerOn(t)
 		holder.WaitAnswer(t, addr, 80)
 		holder.WaitAgent(t)
 	}
-	return fmt.Sprintf("| %d | %.2f%% | %.0f MiB | %.3f s |\n", count, cpu, memory, median(outages).Seconds())
+	result.outage = median(outages)
+	result.failing = median(failing)
+	return result
 }
-
-// TestAllocations measures how an agent's cost grows with the number of addresses. It creates Address objects without
-// Services, because kube-proxy could not handle that many Services in the lab.
-func TestAllocations(t *testing.T) {
-	table := "| Addresses | Of those, held by the three | Restart: CPU | Memory | Idle CPU | One new address: " +
-		"CPU | The same, on its holder |\n|---|---|---|---|---|---|---|\n"
-	for text := range strings.SplitSeq(*allocationCounts, ",") {
-		var own, others int
-		if _, err := fmt.Sscanf(text, "%d+%d", &own, &others); err != nil {
-			t.Fatalf("-allocations %s: %v", text, err)
-		}
-		t.Run(text, func(t *testing.T) { table += measureAllocations(t, own, others) })
-	}
-	t.Log("\n" + table)
-}
-
-// newAllocation returns an Address that only the nodes of a group may hold.
-func newAllocation(i int, group string) *v1alpha1.Address {
-	addr := netip.AddrFrom4([4]byte{198, 18, byte(128 + i/250), byte(1 + i%250)}).String()
-	use := v1alpha1.ServiceUse{
-		Namespace: metav1.NamespaceDefault,
-		Name:      fmt.Sprint("web", i),
-		Ports:     []v1alpha1.ServicePort{{Protocol: "TCP", Port: 80}},
-	}
-	allocation := &v1alpha1.Address{
-		ObjectMeta: metav1.ObjectMeta{Name: addr},
-		Spec:       v1alpha1.AddressSpec{Address: addr, Services: []v1alpha1.ServiceUse{use}},
-	}
-	allocation.Spec.NodeSelectors = []metav1.LabelSelector{{MatchLabels: inGroup(group).Labels}}
-	return allocation
-}
-
-func inGroup(name string) lab.NodeOptions {
-	return lab.NodeOptions{Labels: map[string]string{"group": name}}
-}
-
-// waitHeld waits until the NodeReports list count addresses in all, and returns how many each node holds.
-func waitHeld(t *testing.T, c *lab.Cluster, count int) (shares map[string]int) {
-	lab.Within(t, 5*time.Minute, "every address to be held", func() error {
-		var reports v1alpha1.NodeReportList
-		err := c.Kube.List(t.Context(), &reports)
-		total := 0
-		shares = map[string]int{}
-		for _, report := range reports.Items {
-			for _, r := range ipam.Expand(report.Report.Held).Ranges() {
-				for addr := r.From(); r.Contains(addr); addr = addr.Next() {
-					total++
-					shares[report.Name]++
-				}
-			}
-		}
-		if err == nil && total != count {
-			err = fmt.Errorf("%d of %d are", total, count)
-		}
-		return err
-	})
-	return shares
-}
-
-func measureAllocations(t *testing.T, own, others int) string {
-	c := lab.Start(t, lab.Options{Nodes: 3, Node: inGroup("measured"), IPv4Only: true})
-	measured := slices.Clone(c.Nodes)
-	count := own + others
-	for range min(others, 3) {
-		c.AddNode(t, inGroup("other"))
-	}
-	c.InstallCRDs(t)
-	for _, n := range c.Nodes {
-		n.StartAgent(t)
-	}
-	inParallel(t, others, func(i int) error { return c.Kube.Create(t.Context(), newAllocation(i, "other")) })
-	inParallel(t, own, func(i int) error { return c.Kube.Create(t.Context(), newAllocation(others+i, "measured")) })
-	waitHeld(t, c, count)
-
-	first := c.Nodes[0]
-	first.Agent.Restart(t)
-	first.WaitAgent(t)
-	time.Sleep(settleDelay)
-	restart := first.Agent.CPUTime(t)
-	time.Sleep(window)
-	idle := float64(first.Agent.CPUTime(t)-restart) / float64(window)
-	memory := first.Agent.PrivateMiB(t)
-
-	// Each change is compared with a pause of the same length, so that an agent's idle work cancels out.
-	const changes, period = 15, 700 * time.Millisecond
-	cpuDuring := func(action func()) map[string]time.Duration {
-		used := map[string]time.Duration{}
-		end := time.After(period)
-		for _, n := range measured {
-			used[n.Name] = -n.Agent.CPUTime(t)
-		}
-		action()
-		<-end
-		for _, n := range measured {
-			used[n.Name] += n.Agent.CPUTime(t)
-		}
-		return used
-	}
-
-	var onHolder, onOthers []time.Duration
-	shares := waitHeld(t, c, count)
-	for i := count; i < count+changes; i++ {
-		baseline := cpuDuring(func() {})
-		before := shares
-		busy := cpuDuring(func() { c.Create(t, newAllocation(i, "measured")) })
-		shares = waitHeld(t, c, i+1)
-		for name, used := range busy {
-			if shares[name] > before[name] {
-				onHolder = append(onHolder, used-baseline[name])
-			} else {
-				onOthers = append(onOthers, used-baseline[name])
-			}
-		}
-	}
-	restartSeconds := restart.Seconds() - idle*settleDelay.Seconds()
-	return fmt.Sprintf("| %d | %d | %.2f s | %.0f MiB | %.2f%% | %.1f ms | %.1f ms |\n", count, own,
-		restartSeconds, memory, 100*idle, ms(median(onOthers)), ms(median(onHolder)))
-}
-
-func median(durations []time.Duration) time.Duration {
-	return slices.Sorted(slices.Values(durations))[len(durations)/2]
-}
-
-func ms(d time.Duration) float64 { return d.Seconds() * 1000 }
