@@ -92,6 +92,7 @@ func (c *testCluster) checkSteadyState(t *testing.T) {
 		}
 		return errors.Join(failures...)
 	})
+	c.waitEveryReplicaServes(t)
 	c.counts["checks: steady states"]++
 }
 

@@ -31,6 +31,11 @@ var faults = []fault{
 	{"power cut with the API frozen", expectFailover(true, powerCut)},
 	{"cable pulled", expectFailover(false, unplug)},
 	{"node isolated with the API frozen", expectFailover(true, isolate)},
+	{"node paused", (*testCluster).pauseNode},
+	{"switch restarted", (*testCluster).restartSwitch},
+	{"rollout of every replica", expectNoFailedConnect((*testCluster).rollOutReplicas)},
+	{"scaled up and down", expectNoFailedConnect((*testCluster).scaleReplicas)},
+	{"holder drained", expectNoFailedConnect((*testCluster).drain)},
 	{"partition", (*testCluster).partition},
 	{"every node excluded", (*testCluster).excludeAll},
 	{"agent killed", expectHitless(func(c *testCluster, t *testing.T, n *lab.Node) {
@@ -153,7 +158,8 @@ func expectHitless(inject func(*testCluster, *testing.T, *lab.Node)) func(*testC
 }
 
 // expectFailover returns a scenario for a fault that takes a holder away.
-// Its addresses must be served meanwhile, and must not go back to it afterward.
+// Its addresses must be served meanwhile, and must not go back to it afterward. Only its own pods' connections may
+// break, and new ones must avoid those pods.
 func expectFailover(frozenAPI bool, inject func(*testing.T, *lab.Node) (undo func())) func(*testCluster, *testing.T) {
 	return func(c *testCluster, t *testing.T) {
 		victim := c.randomHolder(t)
@@ -161,11 +167,14 @@ func expectFailover(frozenAPI bool, inject func(*testing.T, *lab.Node) (undo fun
 		if frozenAPI {
 			c.APIServer.Freeze(t)
 		}
+		c.takeAway(lab.OnNodes(victim))
 		undo := inject(t, victim)
 		for _, addr := range c.permanentAddrs {
 			c.Client.WaitAnswer(t, addr, 80)
 		}
 		c.counts["checks: failovers"]++
+		c.requireDeadPodsAvoided(t)
+		c.checkConnections(t)
 		moved := c.currentHolders(t)
 		c.requireSingleHolders(t, time.Duration(1+c.random.IntN(3))*time.Second)
 		c.APIServer.Thaw()
@@ -186,6 +195,7 @@ func (c *testCluster) partition(t *testing.T) {
 			others = append(others, n.Host)
 		}
 	}
+	c.allowFlowsToMove(c.announcers...)
 	heal := c.Partition(t, []*lab.Host{victim.Host}, others)
 	c.churn(t)
 	c.requireAnswers(t)
@@ -237,10 +247,10 @@ func (c *testCluster) rollout(t *testing.T) {
 	service.Pods[0].Terminate(t)
 	c.churn(t)
 	servedBy(to.AddPod(t, metav1.NamespaceDefault, "local"))
-	// Only a handshake that straddles the move may fail.
+	// Only a handshake that straddles the move may fail. The old pod still runs, so the held connection must work.
 	report := probe.Stop(t)
 	c.counts["connects lost in rollouts"] += report.Failed
-	if report.Failed > 1 {
+	if report.Failed > 1 || report.Broken != nil {
 		t.Errorf("the rollout lost traffic: %s", report)
 	}
 }

@@ -3,7 +3,8 @@
 // Package chaos injects random faults into a real cluster while Services come and go, and checks berth's guarantees.
 //
 // Start with TestChaos. faults_test.go lists the faults, churn_test.go creates and deletes the Services, and
-// checks_test.go has the conditions that must hold between faults. The flag -seed repeats a run.
+// checks_test.go has the conditions that must hold between faults. connections_test.go keeps connections open
+// throughout. The flag -seed repeats a run.
 package chaos
 
 import (
@@ -12,6 +13,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/netip"
+	"regexp"
 	"slices"
 	"testing"
 	"time"
@@ -26,6 +28,7 @@ import (
 var (
 	duration = flag.Duration("chaos", time.Hour, "how long the faults go on")
 	seed     = flag.Uint64("seed", 1, "decides the faults and the churn")
+	only     = flag.String("faults", "", "a regular expression for the names of the faults to inject; empty is all")
 )
 
 func TestMain(m *testing.M) { lab.Main(m, lab.Light, nil) }
@@ -36,7 +39,7 @@ var (
 	poolRanges      = []string{"198.18.1.1-198.18.1.12", "2001:db8::1:0/120"}
 )
 
-// hostPort has a listener on every node until that node loses power. The pod's node never does.
+// hostPort has a listener on every node until that node loses power. The fourth node never does.
 const hostPort = 2222
 
 // maxTransient bounds the Services that come and go.
@@ -46,7 +49,8 @@ const maxTransient = 28
 type testCluster struct {
 	*lab.Cluster
 	random *rand.Rand
-	// announcers are the nodes that may hold addresses. The pod runs on a fourth node, which no fault touches.
+	// announcers are the nodes that may hold addresses, and have the pods of replicas. The pod of the other Services
+	// runs on a fourth node, which never fails.
 	announcers  []*lab.Node
 	controllers []*lab.Process
 	pool        *v1alpha1.Pool
@@ -55,6 +59,7 @@ type testCluster struct {
 	otherHost *lab.Host
 	// permanentAddrs are the addresses of the Services that stay throughout.
 	permanentAddrs []netip.Addr
+	replicas       replicas
 	// transientServices names the Services that come and go.
 	transientServices []string
 	servicesCreated   int
@@ -94,6 +99,7 @@ func newTestCluster(t *testing.T) *testCluster {
 		families := service.Get(t).Spec.IPFamilies
 		c.permanentAddrs = append(c.permanentAddrs, service.WaitAddresses(t, len(families))...)
 	}
+	c.deployReplicas(t)
 	return c
 }
 
@@ -108,6 +114,12 @@ func newPool() *v1alpha1.Pool {
 }
 
 func TestChaos(t *testing.T) {
+	wanted, err := regexp.Compile(*only)
+	requireNoError(t, err)
+	chosen := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !wanted.MatchString(f.name) })
+	if len(chosen) == 0 {
+		t.Fatalf("-faults %s matches no fault", *only)
+	}
 	c := newTestCluster(t)
 	c.LogOnFailure(t)
 	t.Cleanup(func() {
@@ -123,15 +135,17 @@ func TestChaos(t *testing.T) {
 	end := time.Now().Add(*duration)
 	for round := 1; time.Now().Before(end) && !t.Failed(); round++ {
 		if len(remaining) == 0 {
-			remaining = c.random.Perm(len(faults))
+			remaining = c.random.Perm(len(chosen))
 		}
-		f := faults[remaining[0]]
+		c.openGeneration(t)
+		f := chosen[remaining[0]]
 		remaining = remaining[1:]
 		t.Run(fmt.Sprint(round, " ", f.name), func(t *testing.T) {
 			c.counts["faults: "+f.name]++
 			f.run(c, t)
 		})
 		c.checkSteadyState(t)
+		c.checkConnections(t)
 	}
 	c.checkNothingIsLeft(t)
 }
