@@ -27,6 +27,12 @@ type Download struct {
 // complete, Close is called or t ends. It fails if nothing arrives for 20 s.
 func (h *Host) StartDownload(t T, addr netip.Addr, port uint16, size int64) *Download {
 	t.Helper()
+	return h.StartSlowDownload(t, addr, port, size, 0)
+}
+
+// StartSlowDownload is like StartDownload, but reads so slowly that the download takes at least a period.
+func (h *Host) StartSlowDownload(t T, addr netip.Addr, port uint16, size int64, period time.Duration) *Download {
+	t.Helper()
 	client := http.Client{
 		Transport: &http.Transport{DialContext: h.Dial, DisableKeepAlives: true, ResponseHeaderTimeout: echoTimeout},
 	}
@@ -36,7 +42,7 @@ func (h *Host) StartDownload(t T, addr netip.Addr, port uint16, size int64) *Dow
 	d := &Download{body: response.Body, done: make(chan struct{})}
 	go func() {
 		defer close(d.done)
-		d.err = d.receive(size)
+		d.err = d.receive(size, period)
 	}()
 	t.Cleanup(d.Close)
 	d.Answer, err = web.Parse(response.Header.Get(web.AnswerHeader))
@@ -44,7 +50,8 @@ func (h *Host) StartDownload(t T, addr netip.Addr, port uint16, size int64) *Dow
 	return d
 }
 
-func (d *Download) receive(size int64) error {
+func (d *Download) receive(size int64, period time.Duration) error {
+	start := time.Now()
 	stalled := time.AfterFunc(echoTimeout, func() { _ = d.body.Close() })
 	defer stalled.Stop()
 	buffer := make([]byte, 256<<10)
@@ -56,6 +63,8 @@ func (d *Download) receive(size int64) error {
 		if d.received.Add(int64(n)) < size && err != nil {
 			return fmt.Errorf("the download from %s ended after %d of %d bytes: %w", d.Pod, d.Received(), size, err)
 		}
+		due := time.Duration(float64(period) * float64(d.Received()) / float64(size))
+		time.Sleep(due - time.Since(start))
 		stalled.Reset(echoTimeout)
 	}
 	return nil

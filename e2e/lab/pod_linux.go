@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -124,6 +125,24 @@ func (p *Pod) Remove(t T) {
 	p.Node.pods = slices.DeleteFunc(p.Node.pods, func(other *Pod) bool { return other == p })
 	defer p.discard(t)
 	p.Node.cluster.Delete(t, p.object())
+}
+
+// RemoveWithFlows is like Remove, and first deletes the pod's conntrack entries from every node. A client that
+// connects every 5 ms soon reuses its ports, and an entry left by an earlier fault would send it to the removed pod.
+func (p *Pod) RemoveWithFlows(t T) {
+	t.Helper()
+	for family, addr := range map[netlink.InetFamily]netip.Addr{unix.AF_INET: p.IPv4, unix.AF_INET6: p.IPv6} {
+		var toPod netlink.ConntrackFilter
+		noError(t, toPod.AddIP(netlink.ConntrackReplySrcIP, addr.AsSlice()), "match the flows of "+p.Name)
+		for _, n := range p.Node.cluster.Nodes {
+			err := n.Do(func() error {
+				_, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, &toPod)
+				return err
+			})
+			noError(t, err, "delete the flows of "+p.Name+" on "+n.Name)
+		}
+	}
+	p.Remove(t)
 }
 
 // Do runs fn in the pod's network namespace.

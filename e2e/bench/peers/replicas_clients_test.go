@@ -66,7 +66,7 @@ func (tr *trial) exit(pods ...*lab.Pod) {
 	tr.check()
 	tr.gone = append(tr.gone, lab.ToPods(pods...))
 	for _, pod := range pods {
-		pod.Remove(tr.t)
+		pod.RemoveWithFlows(tr.t)
 	}
 }
 

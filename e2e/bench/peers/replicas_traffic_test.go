@@ -40,7 +40,7 @@ func (r *replicaRun) measureSpread(t *testing.T) {
 	r.terminate(t, added...)
 	time.Sleep(proxySync)
 	for _, pod := range added {
-		pod.Remove(t)
+		pod.RemoveWithFlows(t)
 	}
 }
 

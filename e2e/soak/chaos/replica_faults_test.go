@@ -66,7 +66,7 @@ func (c *testCluster) removeReplicas(t *testing.T, pods ...*lab.Pod) {
 	c.checkConnections(t)
 	c.takeAway(lab.ToPods(pods...))
 	for _, pod := range pods {
-		pod.Remove(t)
+		pod.RemoveWithFlows(t)
 	}
 }
 
