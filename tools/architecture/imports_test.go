@@ -23,7 +23,8 @@ var layers = [][]string{
 // pure lists the packages that only decide, and impure what they may not import.
 var (
 	pure = []string{
-		"internal/core", "internal/node/failover/election", "internal/node/delivery", "internal/base/format",
+		"internal/core", "internal/node/failover/election", "internal/node/delivery", "internal/node/reachability",
+		"internal/base/format",
 		"internal/base/collections", "internal/base/remedy",
 	}
 	impure = []string{

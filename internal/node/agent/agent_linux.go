@@ -53,6 +53,7 @@ type agent struct {
 	// These parts apply what the loop decides.
 	engine       failoverEngine
 	firewall     firewall
+	avoider      *avoider
 	advertiser   *advertiser
 	stateFile    *stateFile
 	reportWriter *reportWriter
@@ -80,7 +81,7 @@ type agent struct {
 	retired bool
 	// hasGarbage is true if enough work was done since the last maintenance to make returning memory worthwhile.
 	hasGarbage bool
-	// stopProber is nil while the prober is not running.
+	// stopProber is nil while the prober and the avoider are not running.
 	stopProber func()
 	// vipAbsentFor is how long berth vip has not been running although its routes exist.
 	vipAbsentFor time.Duration
@@ -129,6 +130,7 @@ func Run(ctx context.Context, options Options) error {
 // newAgent connects the parts of an agent. It starts nothing, and changes nothing on the node.
 func newAgent(options Options, source *apiSource, bootID string) *agent {
 	prober := newProber(source, options.Log)
+	file := &stateFile{dir: options.StateDir, nodeName: options.NodeName, bootID: bootID, log: options.Log}
 	return &agent{
 		Options: options,
 
@@ -142,8 +144,9 @@ func newAgent(options Options, source *apiSource, bootID string) *agent {
 
 		engine:       failover.New(netconf.Agent, options.Log, prober.reachablePort),
 		firewall:     netconf.NewFirewall(netconf.Agent),
+		avoider:      newAvoider(source, file.sibling(avoiderFileName), options.Log),
 		advertiser:   newAdvertiser(options, source),
-		stateFile:    &stateFile{dir: options.StateDir, nodeName: options.NodeName, bootID: bootID, log: options.Log},
+		stateFile:    file,
 		reportWriter: &reportWriter{source: source, log: options.Log},
 
 		removedNodeAddresses: removedNodeAddresses{},
@@ -178,6 +181,8 @@ func cleanNode(state *stateFile) error {
 	return errors.Join(
 		failover.Clean(netconf.Agent),
 		netconf.NewProber().Uninstall(),
+		netconf.NewOverrider().Apply(nil),
+		state.sibling(avoiderFileName).remove(),
 		state.remove(),
 		failover.SetHandover(state.dir, false),
 	)

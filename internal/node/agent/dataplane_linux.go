@@ -8,6 +8,7 @@ import (
 	"berth.dev/berth/internal/node/bgp"
 	"berth.dev/berth/internal/node/failover"
 	"berth.dev/berth/internal/node/netconf"
+	"berth.dev/berth/internal/node/reachability"
 )
 
 // The agent's loop changes the node's network through these interfaces, so that its tests can use fakes and need no
@@ -52,4 +53,18 @@ type deliveryProber interface {
 	latestResult() proberResult
 	resultChanged() <-chan struct{}
 	restoreRules()
+}
+
+// pinger probes other nodes. It is implemented by [netconf.Pinger].
+type pinger interface {
+	Ping(addr netip.Addr) error
+	Replies() []netip.Addr
+	Close()
+}
+
+// overrider translates some ports' connections in place of kube-proxy. It is implemented by [netconf.Overrider].
+type overrider interface {
+	Apply(overrides []reachability.Override) error
+	Invalidate()
+	Close()
 }

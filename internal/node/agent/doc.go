@@ -10,6 +10,8 @@
 //  3. Apply. The failover engine, the firewall and the BGP speaker each get their part of the desired state.
 //     dataplane_linux.go has the interfaces through which the agent uses them.
 //
+// The avoider, in avoider_linux.go, runs beside the loop. It keeps new connections away from the pods of dead nodes.
+//
 // When only some pool addresses have changed, reconcileDelta does the same for those alone. Both must leave the node
 // in the same state, which reconcile_delta_linux_test.go checks.
 //

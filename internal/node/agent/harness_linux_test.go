@@ -29,6 +29,7 @@ type testAgent struct {
 	*agent
 	t     *testing.T
 	plane *fakeDataPlane
+	peers *fakePeers
 	// neverUsesDeltas makes the agent do a full reconcile for every change.
 	neverUsesDeltas bool
 	// kubeProxyLags makes kube-proxy's health checks say that no Service has a local endpoint yet.
@@ -55,6 +56,8 @@ func newTestAgent(t *testing.T, api *fakeAPI, stateDir string) *testAgent {
 	a.firewall = fakeFirewall{plane}
 	a.advertiser.speaker = fakeSpeaker{plane}
 	a.prober = fakeProber{plane}
+	a.peers = &fakePeers{}
+	a.avoider.pinger, a.avoider.overrider, a.avoider.deleteFlows = a.peers, a.peers, a.peers.deleteFlows
 	a.gate.httpGet = func(context.Context, string) (int, string) {
 		if a.kubeProxyLags.Load() {
 			return http.StatusServiceUnavailable, ""

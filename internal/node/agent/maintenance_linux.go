@@ -66,6 +66,7 @@ func (a *agent) restoreRules(ctx context.Context) {
 	a.engine.RestoreRules()
 	a.firewall.Restore()
 	a.prober.restoreRules()
+	a.avoider.restoreRules()
 	a.Log.Warn("another program deleted berth's nftables rules; wrote them again")
 	wait.Sleep(ctx, failover.RuleRestoreDelay)
 }

@@ -14,6 +14,11 @@ var (
 		"address", "mac")
 	forwardingMetric = metrics.Gauge("berth_node_forwarding",
 		"1 while kube-proxy, or its replacement, has written its rules on this node and is healthy.")
+	unreachableMetric = metrics.Gauge("berth_node_unreachable",
+		"1 for each other node that has stopped answering, and whose pods this node avoids.",
+		"other_node")
+	reachableMetric = metrics.Gauge("berth_reachable_nodes",
+		"The number of other nodes that answer this node's probes, and whose pods it would avoid if they stopped.")
 	problemsMetric = metrics.Gauge("berth_node_problems",
 		"The number of problems that keep this node from serving, by reason.",
 		"reason")
@@ -45,6 +50,10 @@ func (a *agent) collectMetrics(emit metrics.Emit) {
 	}
 	for _, host := range report.Foreign {
 		emit(conflictMetric, 1, host.Address, host.MAC)
+	}
+	emit(reachableMetric, float64(a.avoider.latestResult().answering))
+	for _, name := range report.UnreachableNodes {
+		emit(unreachableMetric, 1, name)
 	}
 	for reason, count := range problemCounts {
 		emit(problemsMetric, count, reason)

@@ -87,7 +87,7 @@ func (m *mirror[Object, Value]) sorted() []Value {
 	return values
 }
 
-// onDemandMirror is a mirror whose watch runs only while it is needed. Only the agent's loop may use it.
+// onDemandMirror is a mirror whose watch runs only while it is needed. Only one goroutine may use it.
 type onDemandMirror[Object metav1.Object, Value any] struct {
 	watch    watchSpec
 	convert  func(Object) (Value, bool)

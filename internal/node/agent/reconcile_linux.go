@@ -88,6 +88,7 @@ func (a *agent) decideAndApply(ctx context.Context, in inputs) (decision, applyE
 	errs.engine = a.engine.Apply(in.network, d.layer2)
 
 	a.prober.configure(newProberConfig(in, d))
+	a.avoider.configure(in)
 	a.ensureProberRunning(ctx)
 
 	bgpState := a.advertiser.apply(ctx, in, d.routed)

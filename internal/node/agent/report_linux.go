@@ -33,6 +33,7 @@ type nodeStatus struct {
 	network   netconf.Network
 	engine    failover.View
 	hostPorts hostPorts
+	avoider   avoiderResult
 
 	// The remaining fields are as the last reconcile left them.
 	apiAddresses        []netip.Addr
@@ -79,6 +80,7 @@ func (a *agent) updateReport() (needsReconcile bool) {
 
 	a.status.engine = a.engine.View()
 	a.status.hostPorts = *listeners
+	a.status.avoider = a.avoider.latestResult()
 	if !a.cluster.Retire && !slices.Equal(a.status.currentAPIAddresses(), a.status.apiAddresses) {
 		return true
 	}
@@ -112,6 +114,7 @@ func (s *nodeStatus) toReport() v1alpha1.Report {
 		Unanswered:          collections.FirstN(ipam.Compact(s.engine.Unanswered), maxRanges),
 		Foreign:             collections.FirstN(s.conflicts(), maxConflicts),
 		HeldAPIAddresses:    collections.FirstN(ipam.Compact(s.network.APIAddresses), maxAPIAddresses),
+		UnreachableNodes:    s.avoider.unreachable,
 		Problems:            collections.FirstN(s.problems(), maxProblems),
 	}
 	report.Vendor, report.Product = readDMI()

@@ -55,6 +55,11 @@ func (s *nodeStatus) addProxyProblems(list *problemList) {
 			"The agent cannot test that the node delivers to pods: "+s.probeFailure,
 			"Use Linux 5.4 or later with nf_tables and nft_ct, and give the agent NET_ADMIN and NET_RAW.")
 	}
+	if s.avoider.failure != "" {
+		list.add("CannotAvoidNodes", "",
+			"The agent cannot keep new connections away from a dead node's pods: "+s.avoider.failure,
+			"Use Linux 5.4 or later with nft_numgen, nft_hash and nft_masq, and give the agent NET_ADMIN and NET_RAW.")
+	}
 }
 
 func (s *nodeStatus) addApplyProblems(list *problemList) {

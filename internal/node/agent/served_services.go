@@ -55,6 +55,13 @@ func (s *apiSource) servedServices() (servedServices, bool) {
 	return served, true
 }
 
+// countServed returns the number of Addresses and NodeServices.
+func (s *apiSource) countServed() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.allocations.items) + len(s.nodeServices.items)
+}
+
 // portEndpoints lists the endpoints of a Service's port in the family of addr, in any state, sorted by target.
 func (s servedServices) portEndpoints(svc service, port v1alpha1.ServicePort, addr netip.Addr) []portEndpoint {
 	return endpointsOfPort(s.endpoints[svc.endpointsKey(addr)], port)

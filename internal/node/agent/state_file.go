@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -42,10 +43,12 @@ type stateLine struct {
 	Body     json.RawMessage `json:"state"`
 }
 
-// stateFile reads and writes the agent's state file.
+// stateFile reads and writes one of the agent's state files.
 type stateFile struct {
 	dir, nodeName, bootID string
-	log                   *slog.Logger
+	// name is the name of the file, unless that is stateFileName.
+	name string
+	log  *slog.Logger
 	// checksum is that of the savedState on disk. It is zero if there is none, or if deltas follow it.
 	checksum uint32
 	// deltaBudget is how many more bytes of deltas may be appended before the file must be rewritten.
@@ -53,7 +56,7 @@ type stateFile struct {
 	deltaBudget int
 }
 
-func (f *stateFile) path() string { return filepath.Join(f.dir, stateFileName) }
+func (f *stateFile) path() string { return filepath.Join(f.dir, cmp.Or(f.name, stateFileName)) }
 
 // load returns the saved state, or nil if there is none that can be trusted.
 func (f *stateFile) load() *savedState {
@@ -160,6 +163,11 @@ func (f *stateFile) encodeLine(body []byte) ([]byte, error) {
 	return append(line, '\n'), err
 }
 
+// sibling returns the state file of another name in the same directory.
+func (f *stateFile) sibling(name string) *stateFile {
+	return &stateFile{dir: f.dir, nodeName: f.nodeName, bootID: f.bootID, name: name, log: f.log}
+}
+
 // appendDelta adds a delta to the file. If it reports false, the caller must call save.
 func (f *stateFile) appendDelta(change delta) bool {
 	f.checksum = 0
@@ -183,7 +191,7 @@ func (f *stateFile) appendDelta(change delta) bool {
 }
 
 // save atomically replaces the file, unless it would not change.
-func (f *stateFile) save(state savedState) error {
+func (f *stateFile) save(state any) error {
 	body, err := json.Marshal(state)
 	if err != nil {
 		return err

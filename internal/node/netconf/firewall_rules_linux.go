@@ -81,7 +81,7 @@ func (t *table) addPoolAddresses(hooks *hookRules, addresses []PoolAddress) {
 	for _, f := range families {
 		sets := t.addPoolSets(f, addresses)
 		admit = append(admit, rule(f.destinationPortIn(sets.openPorts), accept()))
-		admit = append(admit, t.addSourceRanges(f, sets.sourceKeys)...)
+		admit = append(admit, t.addSourceRanges(f, sets.sourceKeys, accept())...)
 
 		// A packet is filtered if it was sent to this node's MAC, or if its address is local here. Any other is only
 		// passing through, and is for the holder or another host to filter. The exception is a port with source
@@ -157,15 +157,14 @@ func (s poolSets) addPort(addr netip.Addr, port Port) {
 	}
 }
 
-// addSourceRanges adds a set for each prefix length, and returns the rules that accept the clients in those sets.
-// This keeps the rules few, however many source ranges there are.
-func (t *table) addSourceRanges(f family, keysByLength map[int]map[string]bool) (rules []exprs) {
-	keyType := nftables.MustConcatSetType(
-		f.addressType, nftables.TypeInetProto, nftables.TypeInetService, f.addressType)
+// addSourceRanges adds a set for each prefix length, and returns the rules that give the clients in those sets a
+// verdict. This keeps the rules few, however many source ranges there are.
+func (t *table) addSourceRanges(f family, keysByLength map[int]map[string]bool, verdict exprs) (rules []exprs) {
+	keyType := f.portKeyTypeWith(f.addressType)
 	for _, length := range slices.Sorted(maps.Keys(keysByLength)) {
 		sources := t.addSet(fmt.Sprintf("sources%s_%d", f.suffix, length), keyType)
 		sources.keys = keysByLength[length]
-		rules = append(rules, rule(f.destinationPortAndSourceIn(sources, length), accept()))
+		rules = append(rules, rule(f.destinationPortAndSourceIn(sources, length), verdict))
 	}
 	return rules
 }

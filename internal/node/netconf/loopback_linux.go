@@ -3,9 +3,12 @@ package netconf
 import (
 	"encoding/binary"
 	"fmt"
+	"net/netip"
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"berth.dev/berth/internal/node/failover/packet"
 )
 
 // loopbackIndex is the index of the interface lo, in every network namespace.
@@ -20,7 +23,7 @@ type loopbackInjector struct {
 	isOpen bool
 }
 
-func (i *loopbackInjector) send(packet []byte) error {
+func (i *loopbackInjector) send(ipPacket []byte) error {
 	if !i.isOpen {
 		// With protocol zero, the socket receives nothing.
 		fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
@@ -32,7 +35,7 @@ func (i *loopbackInjector) send(packet []byte) error {
 	}
 
 	protocol := uint16(unix.ETH_P_IP)
-	if version := packet[0] >> 4; version == 6 {
+	if version := ipPacket[0] >> 4; version == 6 {
 		protocol = unix.ETH_P_IPV6
 	}
 	destination := &unix.SockaddrLinklayer{
@@ -40,7 +43,15 @@ func (i *loopbackInjector) send(packet []byte) error {
 		Halen:    6,
 		Protocol: binary.NativeEndian.Uint16(bigEndian16(protocol)), // in network byte order
 	}
-	return os.NewSyscallError("send to lo", unix.Sendto(i.fd, packet, 0, destination))
+	return os.NewSyscallError("send to lo", unix.Sendto(i.fd, ipPacket, 0, destination))
+}
+
+// sendCommand sends a packet that isCommand matches. Its body begins with a tag.
+func (i *loopbackInjector) sendCommand(body []byte) error {
+	// If no rule drops the packet, routing discards it because of this address.
+	localhost := netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	const ttl = 1
+	return i.send(packet.AppendIPv4(nil, localhost, localhost, ttl, commandProtocol, body))
 }
 
 // close closes the socket in the background, because the kernel takes some milliseconds to release a packet socket.

@@ -24,8 +24,12 @@ const (
 	VIP   Owner = 2
 )
 
-// probeTableName names the table that traces the agent's test packets.
-const probeTableName = "berth-probe"
+const (
+	// probeTableName names the table that traces the agent's test packets.
+	probeTableName = "berth-probe"
+	// overrideTableName names the table that keeps new connections away from the pods of nodes that are down.
+	overrideTableName = "berth-avoid"
+)
 
 // routeProtocol is the protocol number that tags the owner's routes and neighbor entries.
 // linux/rtnetlink.h assigns neither 177 nor 178.
@@ -47,7 +51,7 @@ func (o Owner) announcementFilterTablePrefix() string { return fmt.Sprintf("bert
 
 // ownsTable reports whether the nftables table of this name is one of the owner's.
 func (o Owner) ownsTable(name string) bool {
-	if name == probeTableName {
+	if name == probeTableName || name == overrideTableName {
 		return o == Agent
 	}
 	return name == o.tableName() ||

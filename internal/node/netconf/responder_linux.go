@@ -8,8 +8,6 @@ import (
 	"strings"
 
 	"github.com/google/nftables"
-
-	"berth.dev/berth/internal/node/failover/packet"
 )
 
 // Responder makes the kernel answer ARP, NDP and ping on one interface, for addresses that are assigned to no
@@ -70,14 +68,10 @@ func (r *Responder) Add(addrs []netip.Addr) error { return r.sendCommand(command
 func (r *Responder) Remove(addrs []netip.Addr) error { return r.sendCommand(commandRemove, addrs) }
 
 func (r *Responder) sendCommand(command byte, addrs []netip.Addr) error {
-	// If no rule drops the packet, routing discards it because of this address.
-	localhost := netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	const ttl = 1
 	for _, addr := range addrs {
 		body := append(r.commandTag(), command, familyOf(addr).number, 0, 0)
 		body = append(body, addr.AsSlice()...)
-		commandPacket := packet.AppendIPv4(nil, localhost, localhost, ttl, commandProtocol, body)
-		if err := r.injector.send(commandPacket); err != nil {
+		if err := r.injector.sendCommand(body); err != nil {
 			return err
 		}
 	}

@@ -81,6 +81,11 @@ func (t *table) addPortSet(name string, f family) *set {
 	return t.addSet(name+f.suffix, keyType)
 }
 
+// portKeyTypeWith is the type of the keys that portKey returns, followed by one more field.
+func (f family) portKeyTypeWith(field nftables.SetDatatype) nftables.SetDatatype {
+	return nftables.MustConcatSetType(f.addressType, nftables.TypeInetProto, nftables.TypeInetService, field)
+}
+
 func (s *set) addAddress(addr netip.Addr) { s.keys[string(addr.AsSlice())] = true }
 
 // portKey concatenates an address, a protocol and a port. Each is padded to a multiple of four bytes, as nftables
