@@ -15,52 +15,53 @@ import (
 	"berth.dev/berth/internal/core/ipam"
 )
 
-// None of these faults is the holder's, so it has the address again after each.
-func TestHealthyHolderKeepsItsAddress(t *testing.T) {
+// serveAfterFailover returns an address whose holder would not win a new election.
+func serveAfterFailover(t *testing.T) (netip.Addr, *lab.Node) {
+	t.Helper()
 	_, addr := serveWeb(t)
-
-	// This leaves the address on a node that would not win a new election.
 	first := cluster.WaitHolder(t, addr)
 	replug := first.Unplug(t)
-	second := waitMoved(t, addr, first)
+	holder := waitMoved(t, addr, first)
 	replug()
-	requireHolder(t, addr, second)
+	requireHolder(t, addr, holder)
+	return addr, holder
+}
 
-	t.Run("its Address is deleted and comes back", func(t *testing.T) {
-		holder := cluster.WaitHolder(t, addr)
-		cluster.Controller.Freeze(t)
-		cluster.Delete(t, &v1alpha1.Address{ObjectMeta: metav1.ObjectMeta{Name: ipam.ObjectName(addr)}})
-		waitAnsweredBy(t, addr, 0)
-		cluster.Controller.Thaw()
-		requireHolder(t, addr, holder)
-	})
+func TestSameNodeHoldsAfterItsAddressObjectIsRecreated(t *testing.T) {
+	addr, holder := serveAfterFailover(t)
+	cluster.Controller.Freeze(t)
+	cluster.Delete(t, &v1alpha1.Address{ObjectMeta: metav1.ObjectMeta{Name: ipam.ObjectName(addr)}})
+	waitAnsweredBy(t, addr, 0)
+	cluster.Controller.Thaw()
+	requireHolder(t, addr, holder)
+}
 
-	t.Run("the switch restarts", func(t *testing.T) {
-		holder := cluster.WaitHolder(t, addr)
-		var replugs []func()
-		heal := cluster.Drop(t, "") // The ports of a switch all stop at the same moment.
-		for _, n := range candidates {
-			replugs = append(replugs, n.Unplug(t))
-		}
-		waitAnsweredBy(t, addr, 0)
-		heal()
-		for _, replug := range replugs {
-			replug()
-		}
-		requireHolder(t, addr, holder)
-	})
+func TestSameNodeHoldsAfterEveryLinkDrops(t *testing.T) {
+	addr, holder := serveAfterFailover(t)
+	heal := cluster.Drop(t, "") // The ports of a switch all stop at the same moment.
+	var replugs []func()
+	for _, n := range candidates {
+		replugs = append(replugs, n.Unplug(t))
+	}
+	waitAnsweredBy(t, addr, 0)
+	heal()
+	for _, replug := range replugs {
+		replug()
+	}
+	requireHolder(t, addr, holder)
+}
 
-	t.Run("the standbys are cut off just after its agent has restarted", func(t *testing.T) {
-		holder := cluster.WaitHolder(t, addr)
-		holder.Agent.Restart(t)
-		holder.WaitAgent(t)
-		standbys := otherCandidates(holder)
-		heal := cluster.Partition(t, []*lab.Host{standbys[0].Host, standbys[1].Host},
-			[]*lab.Host{holder.Host, backend.Host, cluster.Router, cluster.Control, cluster.Client})
-		waitAnsweredBy(t, addr, 2)
-		heal()
-		requireHolder(t, addr, holder)
-	})
+func TestSameNodeHoldsAfterItsAgentRestartsAndTheStandbysAreCutOff(t *testing.T) {
+	_, addr := serveWeb(t)
+	holder := cluster.WaitHolder(t, addr)
+	holder.Agent.Restart(t)
+	holder.WaitAgent(t)
+	standbys := otherCandidates(holder)
+	heal := cluster.Partition(t, []*lab.Host{standbys[0].Host, standbys[1].Host, backend.Host},
+		[]*lab.Host{holder.Host, cluster.Router, cluster.Control, cluster.Client})
+	waitAnsweredBy(t, addr, 2)
+	heal()
+	requireHolder(t, addr, holder)
 }
 
 func TestHolderThatWasBrieflyCutOffTakesNothingBack(t *testing.T) {
