@@ -29,6 +29,8 @@ type claim struct {
 	afterAbandon bool
 	// awaitsHolder is true if the first probe waits for the holder to return from an outage that this node shared.
 	awaitsHolder bool
+	// reconnectedAt is the end of the outage from which that wait is counted, or longAgo.
+	reconnectedAt Time
 	// witnessed is true if the claim is a takeover, and a witness was heard before its latest probe.
 	witnessed bool
 }
@@ -42,14 +44,14 @@ func (m *Machine) startClaim(a *address, schedule probeSchedule, delay time.Dura
 		schedule = handoverProbes
 	}
 	m.setState(a, stateClaiming)
-	a.claim = claim{schedule: schedule, silentSince: m.now, yieldedAt: never}
+	a.claim = claim{schedule: schedule, silentSince: m.now, yieldedAt: never, reconnectedAt: longAgo}
 	start := max(m.now+delay, m.claimsAllowedAt)
 	m.setTimer(a, start+m.skewTime(a))
 }
 
 // continueClaim sends a claim's next probe, or ends the claim if all have gone unanswered.
 func (m *Machine) continueClaim(a *address, lateness time.Duration) {
-	if a.claim.awaitsHolder && m.now < m.awaitedUntil(a) {
+	if m.now < m.awaitedUntil(a) {
 		a.claim.probesSent = 0
 		m.setTimer(a, m.awaitedUntil(a)+m.skewTime(a))
 		return

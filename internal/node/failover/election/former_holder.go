@@ -50,9 +50,21 @@ func (m *Machine) claimNewAddress(a *address) {
 
 func (m *Machine) isFormerHolder(a *address) bool { return a.formerHolder == m.config.Self.ID }
 
-// awaitedUntil returns when a claim that awaits the former holder may begin.
+// awaitedUntil returns the time before which a claim sends no probe, so that the holder can return from an outage that
+// this node shared. The end of the outage prolongs the wait only once, since on a quiet link any frame looks like one.
 func (m *Machine) awaitedUntil(a *address) Time {
-	return max(a.claim.silentSince, m.gateway.reconnectedAt) + returnTime
+	reconnectedAt := m.gateway.reconnectedAt
+	unheardSinceOutage := a.claim.holderDown && a.holder != nil && a.holder.agentSeenAt < reconnectedAt
+	if !a.claim.awaitsHolder && (!unheardSinceOutage || !m.hasGateway()) {
+		return longAgo
+	}
+	if a.claim.reconnectedAt == longAgo && (reconnectedAt >= a.claim.silentSince || unheardSinceOutage) {
+		a.claim.reconnectedAt = reconnectedAt
+	}
+	if a.claim.reconnectedAt != longAgo {
+		return a.claim.reconnectedAt + returnTime
+	}
+	return a.claim.silentSince + returnTime
 }
 
 // noteNextHolder is called before another host is recorded as an address's holder.
@@ -80,7 +92,7 @@ func (m *Machine) holdsBackFor(a *address, frame Frame) bool {
 	if a.claim.yieldedAt != never && m.now-a.claim.yieldedAt < holdDown {
 		return true
 	}
-	if a.claim.awaitsHolder && m.now < m.awaitedUntil(a) && isGoodEnough {
+	if m.now < m.awaitedUntil(a) && isGoodEnough {
 		return true // The other node may have begun before it could hear anyone, and will then wait again.
 	}
 	if m.isFormerHolder(a) && !a.claim.hasBid {

@@ -291,3 +291,27 @@ func TestRecreatedAddressDoesNotWaitForAHolderWithoutEndpoints(t *testing.T) {
 		}
 	})
 }
+
+func TestSparseTrafficDoesNotProlongTheWaitForADeadHolder(t *testing.T) {
+	s := newSim(t, 1, 2, 1)
+	s.gateway = netip.Addr{}
+	holder := s.boot().holder()
+	standby := s.nodes[holder.index%2]
+	s.setPluggedIn(standby, false)
+	s.powerOff(holder)
+	s.setPluggedIn(standby, true)
+	for range 4 {
+		s.askAsClient()
+		s.runFor(2 * time.Second)
+	}
+	s.requireOneHolder("after the standby returned")
+}
+
+func TestSwitchRestartMovesNothingIfDetectionOutlastsIt(t *testing.T) {
+	forEachSeed(t, 28, func(s *sim) {
+		s.failoverTimeout = 3 * time.Second
+		before := s.boot().placement()
+		s.restartSwitch(2*time.Second, false)
+		s.requirePlacement(before, "after the switch restarted")
+	})
+}

@@ -125,7 +125,8 @@ const (
 // Waiting for a former holder.
 const (
 	// minOutage is how long a node must have received nothing to suppose that the whole link was down.
-	minOutage = time.Second
+	// It allows for one lost answer from the gateway.
+	minOutage = 1500 * time.Millisecond
 	// returnTime is how much later than this node the former holder may get its link or the address back.
 	returnTime = 3 * time.Second
 	// formerHolderTimeout is how long a former holder is remembered. It outlasts the restart of a large switch.
