@@ -24,8 +24,7 @@ var layers = [][]string{
 var (
 	pure = []string{
 		"internal/core", "internal/node/failover/election", "internal/node/delivery", "internal/node/reachability",
-		"internal/base/format",
-		"internal/base/collections", "internal/base/remedy",
+		"internal/node/steering", "internal/base/format", "internal/base/collections", "internal/base/remedy",
 	}
 	impure = []string{
 		"os", "syscall", "log", "net/http", "k8s.io/client-go", "sigs.k8s.io/controller-runtime",

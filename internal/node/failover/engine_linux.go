@@ -42,7 +42,9 @@ type Engine struct {
 	system        system
 	log           *slog.Logger
 	reachablePort func(netip.Addr) uint16
-	changed       chan struct{}
+	// steerer is nil unless SteerWith was called.
+	steerer func(interfaceName string) InterfaceSteerer
+	changed chan struct{}
 
 	// workers has the running workers, by interface index.
 	workers map[int]*worker

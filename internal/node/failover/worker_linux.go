@@ -14,6 +14,7 @@ import (
 	"berth.dev/berth/internal/node/failover/election"
 	"berth.dev/berth/internal/node/failover/packet"
 	"berth.dev/berth/internal/node/netconf"
+	"berth.dev/berth/internal/node/steering"
 )
 
 const (
@@ -98,6 +99,9 @@ type worker struct {
 	machine    *election.Machine
 	responder  *responder
 	suppressor announcementSuppressor
+	// steerer is nil for berth vip. advertised is its advertisement as the machine last got it.
+	steerer    InterfaceSteerer
+	advertised *steering.Advertisement
 	// publishedRevision is the machine's revision as of the last view, and publishAllowedAt when the next may follow.
 	publishedRevision uint64
 	publishAllowedAt  election.Time
@@ -142,6 +146,10 @@ func (e *Engine) newWorker(iface netconf.Interface, config workerConfig, adopted
 		responder:     newResponder(e.system, e.owner, iface, socket, log),
 		machine:       machine,
 		suppressor:    announcementSuppressor{filter: e.system.newAnnouncementFilter(iface.Name), log: log},
+	}
+	if e.steerer != nil {
+		w.steerer = e.steerer(iface.Name)
+		w.machine.RestoreMembers(w.steerer.Peers())
 	}
 	w.responder.start(adopted)
 	// A report that is written before the worker first runs must not say that nothing is held.
@@ -199,6 +207,7 @@ func (w *worker) run() {
 		// and Tick would take an answer that is waiting there for silence.
 		now := w.now()
 		w.socket.Receive(receive)
+		w.updateAdvertisement(now)
 		w.machine.Tick(now)
 		w.responder.renewIfDue(now)
 		w.applyOutput()
@@ -281,6 +290,7 @@ func (w *worker) applyOutput() {
 		failed = taken
 	}
 
+	w.informSteerer(output.MembersChanged, len(taken) > 0)
 	w.send(output.Send, failed)
 
 	w.responder.updateGroups(taken, released)
@@ -296,6 +306,10 @@ func (w *worker) applyOutput() {
 func (w *worker) send(frames []election.Frame, failed []netip.Addr) {
 	for _, frame := range frames {
 		if frame.Kind == election.Announcement && slices.Contains(failed, frame.Addr) {
+			continue
+		}
+		if frame.Kind == election.SteeringTest {
+			w.steerer.SendTest(steering.FamilyOf(frame.Addr), frame.Node)
 			continue
 		}
 		// The kernel does not report it if it had no room for an address. So the address is added again with its

@@ -11,6 +11,7 @@
 //   - As in BFD (RFC 5880), a holder is declared down after a number of unanswered probes in a row. The probes are
 //     ICMP echoes that the holder's kernel answers, so an agent can restart without losing its addresses.
 //   - Each node broadcasts hellos that list what it holds.
+//   - Nodes that steer find and test each other, and monitor those with endpoints as they do holders (member.go).
 //
 // A Machine is one node's part in this. It does no I/O and has no clock: it is given the time, its configuration and
 // the frames that arrive, and it returns the frames to send and the addresses to answer for. Package packet encodes

@@ -4,6 +4,8 @@ import (
 	"net"
 	"net/netip"
 	"time"
+
+	"berth.dev/berth/internal/node/steering"
 )
 
 // MAC is an Ethernet address. As a destination, the zero MAC stands for every host on the link.
@@ -15,7 +17,8 @@ func (m MAC) String() string { return net.HardwareAddr(m[:]).String() }
 // Kind is the type of a Frame.
 type Kind uint8
 
-// The kinds of frame. Hello, HolderDown, BidMessage and Evict are berth's own messages. The rest are standard packets.
+// The kinds of frame. Hello, HolderDown, BidMessage, Evict and SteeringAdvertisement are berth's own messages.
+// The rest are standard packets.
 const (
 	// Probe asks who has Addr. It is an ARP request or a neighbor solicitation.
 	Probe Kind = iota + 1
@@ -38,6 +41,12 @@ const (
 	TCPProbeReply
 	// Evict makes the kernel of a holder whose agent is silent stop answering for Addr.
 	Evict
+	// SteeringAdvertisement says how other nodes can steer to the sender.
+	SteeringAdvertisement
+	// SteeringTest is a test packet for the member Node, whose next hop is Addr. The steering rules send it.
+	SteeringTest
+	// SteeringTestReply is a SteeringTest that a member's rules have returned. Addr gives only its family.
+	SteeringTestReply
 )
 
 // Frame is one packet that the election sends or receives.
@@ -63,6 +72,9 @@ type Frame struct {
 	Down DownReport
 	// Port and Serial are set on a TCPProbe. Serial makes each one a new connection.
 	Port, Serial uint16
+	// Advertisement is set on a SteeringAdvertisement, and Node on a SteeringTest.
+	Advertisement *steering.Advertisement
+	Node          steering.Node
 }
 
 // Sender identifies the node that wrote a frame.

@@ -54,6 +54,7 @@ func (m *Machine) tickHello() {
 		nextIn = minHelloInterval // A change is repeated early, in case this hello is lost.
 	}
 	m.sendHello(interval)
+	m.advertiseWithHello()
 
 	m.hello.justStarted = false
 	m.hello.sentAt = m.now
@@ -166,6 +167,7 @@ func (m *Machine) updatePeerFromHello(sender *peer, frame Frame) {
 		window := min(time.Duration(m.peers.liveCount+1)*time.Millisecond, startupDelay/2)
 		random := mix(m.config.Self.ID ^ frame.From.ID)
 		m.scheduleHello(time.Duration(random % uint64(window)))
+		m.members.repeatsLeft = advertisementRepeats
 	}
 	if part.JustStarted {
 		// The time that a restart took says nothing about the link, and must not lengthen the detection time.

@@ -47,6 +47,8 @@ type Output struct {
 	Changed []netip.Addr
 	// Failovers has, for each address taken from a holder that is down, how long that holder had been silent.
 	Failovers []time.Duration
+	// MembersChanged is true if the result of Machine.Members has changed.
+	MembersChanged bool
 }
 
 // Machine is one node's part in the elections on one link. It is not safe for concurrent use.
@@ -75,6 +77,7 @@ type Machine struct {
 	takeovers     takeoverState
 
 	peers    peerSet
+	members  memberSet
 	monitors []*monitor
 	suspects []*suspect
 	// suspectProbeDue is when to probe the next suspect, or never.
@@ -134,6 +137,8 @@ func (m *Machine) resetLinkState() {
 	m.takeovers = takeoverState{witnesses: m.takeovers.witnesses, witnessedAt: longAgo, askedAt: longAgo}
 	m.hello = helloState{due: m.now, sentAt: longAgo, justStarted: true, rangesOutdated: true}
 	m.audit = auditState{due: alignDown(m.now + minAuditInterval)}
+	m.retestMembers()
+	m.repeatAdvertisement()
 }
 
 // Configure replaces the configuration. Addresses that are no longer in it are released.
@@ -148,7 +153,7 @@ func (m *Machine) Configure(now Time, config Config) {
 		m.gateway.hasAnswered = false
 	}
 	if config.Priority != old.Priority || config.Self != old.Self || config.MAC != old.MAC {
-		m.scheduleHello(0)
+		m.repeatAdvertisement()
 	}
 	if config.MAC != old.MAC && old.MAC != (MAC{}) {
 		for _, a := range m.held {
@@ -214,6 +219,7 @@ func (m *Machine) Receive(now Time, frame Frame) {
 	if p := m.peers.byMAC[frame.Peer]; p != nil && m.isFromGroup(frame) {
 		m.noteAgentAlive(p)
 	}
+	m.noteMemberFrame(frame)
 
 	switch frame.Kind {
 	case Probe, BidMessage:
@@ -228,7 +234,11 @@ func (m *Machine) Receive(now Time, frame Frame) {
 		m.onHello(frame)
 	case HolderDown:
 		m.onHolderDown(frame)
-	case EchoRequest, TCPProbe, Evict:
+	case SteeringAdvertisement:
+		m.onAdvertisement(frame)
+	case SteeringTestReply:
+		m.onTestReply(frame)
+	case EchoRequest, TCPProbe, Evict, SteeringTest:
 		// The kernel handles these.
 	}
 }
@@ -246,6 +256,7 @@ func (m *Machine) Tick(now Time) {
 	}
 	m.advanceClock(now)
 	m.tickMonitors()
+	m.tickMembers()
 	m.tickAudit()
 	for len(m.timers) > 0 && m.timers[0].due <= now {
 		m.onTimer(m.timers[0])
@@ -271,7 +282,7 @@ func (m *Machine) NextTick() Time {
 	if !m.config.Up {
 		return never
 	}
-	next := min(m.hello.due, m.audit.due, m.suspectProbeDue, m.nextTakeoverStep())
+	next := min(m.hello.due, m.audit.due, m.suspectProbeDue, m.nextTakeoverStep(), m.members.testDue)
 	if m.config.Gateway.IsValid() {
 		next = min(next, m.gateway.due)
 	}

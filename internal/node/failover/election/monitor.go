@@ -7,6 +7,7 @@ import (
 
 // A few nodes monitor each holder by probing its kernel. Like BFD, they declare it down after detectMultiplier
 // unanswered probes in a row. They then tell the other nodes, and all claim its addresses.
+// A member that gets new connections is monitored in the same way, and counts as a holder in this file.
 // https://www.rfc-editor.org/rfc/rfc5880#section-6.8.4
 
 // monitor is this node's monitoring of one holder.
@@ -55,7 +56,7 @@ func (m *Machine) holdersToMonitor() []*peer {
 	liveNodesPassed := 0
 	for distance := 1; distance <= len(ring); distance++ {
 		p := ring[(position-distance+len(ring))%len(ring)]
-		if p.isNode() && len(p.holds) > 0 {
+		if p.isNode() && m.needsMonitoring(p) {
 			holders = append(holders, p)
 		}
 		if p.live {
@@ -90,7 +91,7 @@ func (m *Machine) tickMonitors() {
 // An answer makes noteAlive set it again.
 func (m *Machine) tickMonitor(mon *monitor) {
 	holder := mon.peer
-	if len(holder.holds) == 0 {
+	if !m.needsMonitoring(holder) {
 		mon.unanswered = 0
 		mon.due = alignDown(m.now + probeInterval)
 		return
@@ -124,8 +125,24 @@ func (m *Machine) startProbeSeries(mon *monitor) {
 	}
 }
 
-// probeHolder sends an echo request. In case echoes are filtered, every second retry adds an ARP or NDP probe.
+// probeHolder sends the next probe. For a node that holds no address, that is a test packet.
 func (m *Machine) probeHolder(mon *monitor) {
+	holder := mon.peer
+	if len(holder.holds) > 0 {
+		m.probeAddress(mon)
+	} else if other, family := m.monitoredMember(holder); other != nil {
+		mon.unanswered++
+		m.sendTest(other, family)
+	}
+
+	// A claim will soon need to know whether it is this node that is cut off, so find out ahead of time.
+	if mon.unanswered == detectMultiplier-2 && m.gateway.lastFrameAt < holder.silentSince {
+		m.probeGateway()
+	}
+}
+
+// probeAddress sends an echo request. In case echoes are filtered, every second retry adds an ARP or NDP probe.
+func (m *Machine) probeAddress(mon *monitor) {
 	holder := mon.peer
 	if holder.holds[mon.target] == nil {
 		mon.target = nextAddress(holder.holds, netip.Addr{}, anyAddress).addr
@@ -139,11 +156,6 @@ func (m *Machine) probeHolder(mon *monitor) {
 	m.send(Frame{Kind: EchoRequest, Peer: holder.mac, Addr: mon.target})
 	if mon.echoFiltered || mon.unanswered%2 == 0 {
 		m.send(Frame{Kind: Probe, Peer: holder.mac, Addr: mon.target})
-	}
-
-	// A claim will soon need to know whether it is this node that is cut off, so find out ahead of time.
-	if mon.unanswered == detectMultiplier-2 && m.gateway.lastFrameAt < holder.silentSince {
-		m.probeGateway()
 	}
 }
 
@@ -222,6 +234,7 @@ func (m *Machine) onHolderDown(frame Frame) {
 // markDown claims every address of a holder that has been silent for that long, each after its failover timeout.
 func (m *Machine) markDown(holder *peer, silence time.Duration) {
 	m.setLive(holder, false)
+	m.markMemberDown(holder.mac, silence)
 	for _, a := range sortedAddresses(holder.holds) {
 		if a.state == stateClaiming && a.claim.holderDown {
 			continue

@@ -5,6 +5,8 @@ import (
 	"math/bits"
 	"net/netip"
 	"time"
+
+	"berth.dev/berth/internal/node/steering"
 )
 
 // Every node must rank candidates the same way, so the rules and hashes in this file are part of the wire protocol.
@@ -96,9 +98,4 @@ func hashAddr(addr netip.Addr) uint64 {
 	return mix(mix(high) ^ low)
 }
 
-// mix is the finalizer of SplitMix64: a bijection in which every input bit affects every output bit.
-func mix(x uint64) uint64 {
-	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
-	x = (x ^ x>>27) * 0x94d049bb133111eb
-	return x ^ x>>31
-}
+func mix(x uint64) uint64 { return steering.Mix(x) }

@@ -48,7 +48,7 @@ type Interface struct {
 func (i Interface) Encode(b []byte, frame election.Frame) []byte {
 	start := len(b)
 	switch frame.Kind {
-	case election.Hello, election.HolderDown, election.BidMessage:
+	case election.Hello, election.HolderDown, election.BidMessage, election.SteeringAdvertisement:
 		b = i.appendEthernet(b, broadcastMAC, EtherType)
 		b = appendMessage(b, frame)
 	case election.Evict:
@@ -64,8 +64,10 @@ func (i Interface) Encode(b []byte, frame election.Frame) []byte {
 		} else {
 			b = i.appendNDP(b, frame)
 		}
-	case election.EchoReply, election.TCPProbeReply:
+	case election.EchoReply, election.TCPProbeReply, election.SteeringTestReply:
 		// The election only receives these.
+	case election.SteeringTest:
+		// The steering rules send this, from the packet that AppendSteeringTest writes.
 	}
 
 	if len(b) == start {

@@ -6,6 +6,8 @@ import (
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"berth.dev/berth/internal/node/steering"
 )
 
 // program is a piece of a classic BPF program.
@@ -64,7 +66,7 @@ func filterIPv4(onEchoRequest program) program {
 	const payload = ethernetHeaderLength + ipv4HeaderLength
 	return slices.Concat(
 		load(ethernetHeaderLength+ipv4ProtocolOffset, 1),
-		ifEqual(protocolTCP, acceptTCPProbeReply(payload)),
+		ifEqual(protocolTCP, acceptTCPReply(payload, ethernetHeaderLength+ipv4TTLOffset)),
 		rejectUnlessEqual(protocolICMP),
 		load(payload, 1),
 		ifEqual(icmpEchoRequest, onEchoRequest),
@@ -77,7 +79,7 @@ func filterIPv6(onEchoRequest program) program {
 	const payload = ethernetHeaderLength + ipv6HeaderLength
 	return slices.Concat(
 		load(ethernetHeaderLength+ipv6NextHeaderOffset, 1),
-		ifEqual(protocolTCP, acceptTCPProbeReply(payload)),
+		ifEqual(protocolTCP, acceptTCPReply(payload, ethernetHeaderLength+ipv6HopLimitOffset)),
 		rejectUnlessEqual(protocolICMPv6),
 		load(payload, 1),
 		ifEqual(neighborSolicitation, accept),
@@ -88,9 +90,17 @@ func filterIPv6(onEchoRequest program) program {
 	)
 }
 
-// acceptTCPProbeReply accepts the TCP segment at offset if it acknowledges a TCPProbe, and otherwise rejects it.
-func acceptTCPProbeReply(offset uint32) program {
-	return slices.Concat(load(offset+tcpAcknowledgmentOffset, 4), rejectUnlessEqual(initialSequenceNumber+1), accept)
+// acceptTCPReply accepts the TCP segment at offset if it acknowledges a TCPProbe, or is a SteeringTest that has come
+// back. It rejects any other.
+func acceptTCPReply(offset, hopLimitOffset uint32) program {
+	return slices.Concat(
+		load(offset+tcpAcknowledgmentOffset, 4),
+		ifEqual(initialSequenceNumber+1, accept),
+		rejectUnlessEqual(steeringTestAcknowledgment),
+		load(hopLimitOffset, 1),
+		rejectUnlessEqual(uint32(steering.Test.Returned())),
+		accept,
+	)
 }
 
 // acceptOwnEchoID accepts the echo message at offset if it has the election's identifier, and otherwise rejects it.

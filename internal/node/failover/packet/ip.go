@@ -23,6 +23,7 @@ const (
 	ipv4VersionAndLength  = 0x45
 	ipv4TotalLengthOffset = 2
 	ipv4FragmentOffset    = 6
+	ipv4TTLOffset         = 8
 	ipv4ProtocolOffset    = 9
 	ipv4ChecksumOffset    = 10
 	ipv4SourceOffset      = 12
@@ -127,7 +128,7 @@ func ipv6PacketLength(packet []byte) int {
 	return ipv6HeaderLength + int(bigEndian.Uint16(packet[ipv6PayloadLengthOffset:]))
 }
 
-// readIPv4 reads the reply to an EchoRequest or a TCPProbe into frame, and reports whether packet is one.
+// readIPv4 reads the reply to one of the election's probes into frame, and reports whether packet is one.
 func readIPv4(packet []byte, frame *election.Frame) bool {
 	if len(packet) < ipv4HeaderLength+echoHeaderLength || packet[0] != ipv4VersionAndLength {
 		return false
@@ -136,7 +137,7 @@ func readIPv4(packet []byte, frame *election.Frame) bool {
 	payload := packet[ipv4HeaderLength:]
 	switch packet[ipv4ProtocolOffset] {
 	case protocolTCP:
-		return readTCPProbeReply(payload, frame)
+		return readTCP(frame.Addr, packet[ipv4TTLOffset], payload, frame)
 	case protocolICMP:
 		return payload[0] == icmpEchoReply && readEchoReply(payload, frame)
 	default:
@@ -152,7 +153,7 @@ func readIPv6(packet []byte, frame *election.Frame) bool {
 	frame.Addr = ipv6At(packet, ipv6SourceOffset)
 	switch packet[ipv6NextHeaderOffset] {
 	case protocolTCP:
-		return readTCPProbeReply(packet[ipv6HeaderLength:], frame)
+		return readTCP(frame.Addr, packet[ipv6HopLimitOffset], packet[ipv6HeaderLength:], frame)
 	case protocolICMPv6:
 		// Whatever follows the packet is Ethernet's padding, which must not be read as NDP options.
 		message := packet[ipv6HeaderLength:min(len(packet), ipv6PacketLength(packet))]

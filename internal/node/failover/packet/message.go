@@ -25,6 +25,7 @@ const (
 	typeHolderDown = 2
 	typeBid        = 3
 	typeEvict      = 4
+	typeSteering   = 5
 )
 
 // The flags of a hello.
@@ -45,7 +46,7 @@ func EvictionHeader() []byte { return append(slices.Clone(messagePrefix), typeEv
 // EvictionAddressOffset is where the address starts in an Evict message. The byte before it is the address's length.
 const EvictionAddressOffset = messageHeaderLength + senderLength + 1
 
-// appendMessage appends the message for a BidMessage, an Evict, a HolderDown or a Hello.
+// appendMessage appends the message for a BidMessage, an Evict, a HolderDown, a SteeringAdvertisement or a Hello.
 func appendMessage(b []byte, frame election.Frame) []byte {
 	b = append(b, messagePrefix...)
 	switch frame.Kind {
@@ -61,6 +62,10 @@ func appendMessage(b []byte, frame election.Frame) []byte {
 		b = append(b, typeHolderDown)
 		b = appendSender(b, frame.From)
 		return appendDownReport(b, frame.Down)
+	case election.SteeringAdvertisement:
+		b = append(b, typeSteering)
+		b = appendSender(b, frame.From)
+		return appendSteeringAdvertisement(b, frame.Advertisement)
 	default:
 		b = append(b, typeHello)
 		b = appendSender(b, frame.From)
@@ -125,6 +130,10 @@ func readMessage(b []byte, frame *election.Frame) bool {
 		frame.Kind = election.Hello
 		frame.From = parseSender(r.read(senderLength))
 		frame.Hello = r.readHelloPart()
+	case typeSteering:
+		frame.Kind = election.SteeringAdvertisement
+		frame.From = parseSender(r.read(senderLength))
+		frame.Advertisement = r.readSteeringAdvertisement()
 	default:
 		return false
 	}

@@ -10,6 +10,7 @@ import (
 // TCP's flags.
 // https://www.rfc-editor.org/rfc/rfc9293#section-3.1
 const (
+	FIN = 0x01
 	SYN = 0x02
 	RST = 0x04
 	ACK = 0x10
@@ -30,7 +31,6 @@ const (
 
 // AppendTCP appends an IP packet with a TCP SYN, or with the RST that aborts the handshake which that SYN began.
 func AppendTCP(b []byte, from, to netip.AddrPort, flags byte) []byte {
-	const dataOffset = tcpHeaderLength / 4 << 4
 	sequenceNumber := uint32(initialSequenceNumber)
 	if flags != SYN {
 		sequenceNumber++
@@ -38,11 +38,17 @@ func AppendTCP(b []byte, from, to netip.AddrPort, flags byte) []byte {
 
 	segment := appendPorts(make([]byte, 0, tcpHeaderLength), from, to)
 	segment = bigEndian.AppendUint32(segment, sequenceNumber)
-	segment = bigEndian.AppendUint32(segment, 0) // acknowledgment number
+	segment = appendTCPAfterSequenceNumber(segment, 0, flags)
+	return appendIPWithChecksum(b, from.Addr(), to.Addr(), defaultHopLimit, protocolTCP, segment, tcpChecksumOffset)
+}
+
+// appendTCPAfterSequenceNumber appends the rest of a TCP header without options, and leaves its checksum zero.
+func appendTCPAfterSequenceNumber(segment []byte, acknowledgment uint32, flags byte) []byte {
+	const dataOffset = tcpHeaderLength / 4 << 4
+	segment = bigEndian.AppendUint32(segment, acknowledgment)
 	segment = append(segment, dataOffset, flags)
 	segment = bigEndian.AppendUint16(segment, 0xffff) // window
-	segment = bigEndian.AppendUint32(segment, 0)      // checksum and urgent pointer
-	return appendIPWithChecksum(b, from.Addr(), to.Addr(), defaultHopLimit, protocolTCP, segment, tcpChecksumOffset)
+	return bigEndian.AppendUint32(segment, 0)         // checksum and urgent pointer
 }
 
 // appendPorts appends the two ports that begin a TCP, UDP or SCTP header.
