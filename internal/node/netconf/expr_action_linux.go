@@ -20,10 +20,12 @@ func addToSet(s *set) exprs {
 	return exprs{&expr.Dynset{SrcRegKey: register1, SetName: s.name, Operation: unix.NFT_DYNSET_OP_UPDATE}}
 }
 
+// dynsetDelete is NFT_DYNSET_OP_DELETE in linux/netfilter/nf_tables.h.
+const dynsetDelete = 2
+
 // deleteFromSet deletes the key that starts in register1 from a set. It needs Linux 5.4.
 func deleteFromSet(s *set) exprs {
-	const operationDelete = 2 // NFT_DYNSET_OP_DELETE in linux/netfilter/nf_tables.h
-	return exprs{&expr.Dynset{SrcRegKey: register1, SetName: s.name, Operation: operationDelete}}
+	return exprs{&expr.Dynset{SrcRegKey: register1, SetName: s.name, Operation: dynsetDelete}}
 }
 
 // sendCopy transmits a copy of the frame on the interface with this index.

@@ -136,9 +136,14 @@ func isReplyDirection() exprs {
 	return rule(loadConntrack(expr.CtKeyDIRECTION), equals(reply))
 }
 
+// statusDNAT is IPS_DST_NAT in linux/netfilter/nf_conntrack_common.h.
+const statusDNAT = 1 << 5
+
+// isTranslated matches a connection whose destination NAT has changed.
+func isTranslated() exprs { return connectionStatusHas(statusDNAT) }
+
 // isNotTranslated matches a connection whose destination NAT has not changed.
 func isNotTranslated() exprs {
-	const statusDNAT = 1 << 5 // IPS_DST_NAT in linux/netfilter/nf_conntrack_common.h
 	mask := nativeEndian32(statusDNAT)
 	return rule(loadConntrack(expr.CtKeySTATUS), maskRegister(register1, mask...), equals(0, 0, 0, 0))
 }

@@ -128,7 +128,29 @@ func (w *tableWriter) replaceTable(desired *table) error {
 	if len(desired.chains) > 0 {
 		conn.AddTable(w.handle)
 	}
+	return w.writeContents(conn, desired)
+}
 
+// refillTable is like replaceTable, but keeps the elements of the sets that rules add to.
+// It fails if the kernel has a set or a chain of the same name and another kind.
+func (w *tableWriter) refillTable(desired *table) error {
+	conn, err := dialNftables()
+	if err != nil {
+		return err
+	}
+	conn.AddTable(w.handle)
+	conn.FlushTable(w.handle)
+	existing, _ := conn.GetSets(w.handle) // This fails for a new table, which has none.
+	for _, handle := range existing {
+		if desired.findSet(handle.Name).timeout == 0 {
+			conn.FlushSet(&nftables.Set{Table: w.handle, Name: handle.Name})
+		}
+	}
+	return w.writeContents(conn, desired)
+}
+
+// writeContents adds the sets and chains to a transaction, and commits it.
+func (w *tableWriter) writeContents(conn *nftables.Conn, desired *table) error {
 	for i, s := range desired.sets {
 		handle := w.setHandle(s)
 		handle.ID = uint32(i + 1) // The library's own counter is not safe for concurrent use.

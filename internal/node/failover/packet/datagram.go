@@ -12,7 +12,7 @@ func AppendEmptyDatagram(b []byte, protocol byte, from, to netip.AddrPort) []byt
 	if protocol == protocolUDP {
 		return appendEmptyUDP(b, from, to)
 	}
-	return appendIP(b, from.Addr(), to.Addr(), defaultHopLimit, protocol, newSCTPInit(from, to))
+	return AppendIP(b, from.Addr(), to.Addr(), defaultHopLimit, protocol, newSCTPInit(from, to))
 }
 
 // appendEmptyUDP appends an IP packet with only a UDP header.

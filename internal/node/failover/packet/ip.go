@@ -57,8 +57,8 @@ func AppendIPv4(b []byte, from, to netip.Addr, ttl, protocol byte, payload []byt
 	return append(b, payload...)
 }
 
-// appendIP appends an IPv4 or an IPv6 packet.
-func appendIP(b []byte, from, to netip.Addr, hopLimit, protocol byte, payload []byte) []byte {
+// AppendIP appends an IPv4 or an IPv6 packet.
+func AppendIP(b []byte, from, to netip.Addr, hopLimit, protocol byte, payload []byte) []byte {
 	if to.Is4() {
 		return AppendIPv4(b, from, to, hopLimit, protocol, payload)
 	}
@@ -70,13 +70,13 @@ func appendIP(b []byte, from, to netip.Addr, hopLimit, protocol byte, payload []
 	return append(b, payload...)
 }
 
-// appendIPWithChecksum is like appendIP, and fills in a checksum in the payload that includes the pseudo-header,
+// appendIPWithChecksum is like AppendIP, and fills in a checksum in the payload that includes the pseudo-header,
 // as those of TCP, UDP and ICMPv6 do.
 // https://www.rfc-editor.org/rfc/rfc8200#section-8.1
 func appendIPWithChecksum(
 	b []byte, from, to netip.Addr, hopLimit, protocol byte, payload []byte, checksumOffset int,
 ) []byte {
-	b = appendIP(b, from, to, hopLimit, protocol, payload)
+	b = AppendIP(b, from, to, hopLimit, protocol, payload)
 	payloadStart := len(b) - len(payload)
 	// In both families the two addresses end the header, so they and the payload can be summed in one piece.
 	addressesStart := payloadStart - 2*to.BitLen()/8

@@ -29,6 +29,9 @@ const (
 	firstProbePort = 0xf000
 )
 
+// TCPProbeSequenceNumber returns the bytes by which nftables rules can recognize a TCP probe.
+func TCPProbeSequenceNumber() []byte { return bigEndian.AppendUint32(nil, initialSequenceNumber) }
+
 // AppendTCP appends an IP packet with a TCP SYN, or with the RST that aborts the handshake which that SYN began.
 func AppendTCP(b []byte, from, to netip.AddrPort, flags byte) []byte {
 	sequenceNumber := uint32(initialSequenceNumber)

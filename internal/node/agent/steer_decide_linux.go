@@ -1,0 +1,258 @@
+package agent
+
+import (
+	"net/netip"
+	"slices"
+
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/node/failover/election"
+	"berth.dev/berth/internal/node/netconf"
+	"berth.dev/berth/internal/node/steering"
+)
+
+// segmentInputs is everything that steering on one interface depends on.
+type segmentInputs struct {
+	inputs
+	served servedServices
+	iface  netconf.Interface
+	// allocations lists the layer-2 addresses of the interface, in order.
+	allocations []*allocation
+	peers       []steering.Peer
+	// previous is the last decision, or what an earlier run has left of it.
+	previous segmentDecision
+	// blocked holds the addresses whose connections the node has lately dropped on their way to its own pods.
+	blocked map[netip.Addr]bool
+	// portSecurity is true if the firmware names a cloud that checks source addresses.
+	portSecurity bool
+	// refusals holds, for each family, why the kernel has refused the rules.
+	refusals [len(steering.Families)]error
+}
+
+// segmentDecision is the desired state of steering on one interface.
+type segmentDecision struct {
+	advertisement steering.Advertisement
+	families      [len(steering.Families)]familyDecision
+}
+
+type familyDecision struct {
+	// isWanted is true if an address is to be steered. reason and message then say why none can be, or are empty.
+	isWanted        bool
+	reason, message string
+	// plan has no peers if the node needs no table.
+	plan    steering.Plan
+	planner *steering.Planner
+	// routed holds the addresses of the plan's routes. The value is true if steering reaches all their pods.
+	routed map[netip.Addr]bool
+	// declined lists the addresses for which the node has ready pods, and takes no new connections.
+	declined []netip.Addr
+	// servedPods counts the pods on this node that take the steered connections of each Service.
+	servedPods []servedPods
+}
+
+type servedPods struct {
+	addr    netip.Addr
+	service *v1alpha1.ServiceUse
+	count   int
+}
+
+// layer2Allocations groups the addresses that the node may hold by the name of their interface, each group in order.
+func (in inputs) layer2Allocations() map[string][]*allocation {
+	byInterface := map[string][]*allocation{}
+	for _, a := range in.cluster.Allocations {
+		if !a.byLayer2 || !in.isPoolAddress(a) {
+			continue
+		}
+		if iface, found := in.network.InterfaceFor(a.addr, a.Interfaces); found {
+			byInterface[iface.Name] = append(byInterface[iface.Name], a)
+		}
+	}
+	for _, allocations := range byInterface {
+		slices.SortFunc(allocations, func(a, b *allocation) int { return a.addr.Compare(b.addr) })
+	}
+	return byInterface
+}
+
+// decideSegment is a pure function.
+func decideSegment(in segmentInputs) (d segmentDecision) {
+	d.advertisement = in.advertisement()
+	for _, family := range steering.Families {
+		decided := &d.families[family]
+		decided.isWanted = slices.ContainsFunc(in.allocations, func(a *allocation) bool {
+			return steering.FamilyOf(a.addr) == family && in.shouldSteer(a)
+		})
+		nextHop := in.nextHop(family)
+		decided.reason, decided.message = in.obstacle(family, nextHop)
+		hasOldFlows := slices.ContainsFunc(in.allocations, func(a *allocation) bool { return in.wasRouted(family, a) })
+		if decided.reason == "" && (decided.isWanted || hasOldFlows) {
+			d.advertisement.NextHops[family] = nextHop
+			in.planFamily(family, &d)
+		}
+	}
+	return d
+}
+
+// shouldSteer reports whether new connections to an address are to be steered.
+func (in inputs) shouldSteer(a *allocation) bool {
+	// An older controller writes neither the affinity nor the ports' names.
+	isIncomplete := slices.ContainsFunc(a.services, func(s service) bool { return s.SessionAffinity == "" })
+	// A migration can be rolled back, and the other load balancer would not find steered connections.
+	return a.Steering != v1alpha1.SteeringOff && !isIncomplete && in.cluster.Handover == ""
+}
+
+// wasRouted reports whether an address may have steered connections. They are found for as long as it exists.
+func (in segmentInputs) wasRouted(family steering.Family, a *allocation) bool {
+	_, found := in.previous.families[family].routed[a.addr]
+	return found
+}
+
+// advertisement returns what the node says of itself, but for the parts that depend on each family's plan.
+func (in segmentInputs) advertisement() steering.Advertisement {
+	var addrs []netip.Addr
+	faulty, unselected := map[netip.Addr]bool{}, map[netip.Addr]bool{}
+	for _, a := range in.allocations {
+		addrs = append(addrs, a.addr)
+		if !in.proxy.Forwarding || in.filterFailed || in.deliveryFaultOf(a).Confirmed || in.blocked[a.addr] {
+			faulty[a.addr] = true
+		}
+		if !in.isSelected(a) {
+			unselected[a.addr] = true
+		}
+	}
+	return steering.Advertisement{
+		Name:       in.nodeName,
+		Excluded:   in.isExcluded(),
+		Faulty:     steering.CoverRuns(addrs, faulty),
+		Unselected: steering.CoverRuns(addrs, unselected),
+	}
+}
+
+// nextHop returns the address by which other nodes on the segment reach this one, or the zero Addr.
+func (in segmentInputs) nextHop(family steering.Family) netip.Addr {
+	// A link-local IPv6 address is reachable whatever prefixes the other nodes have.
+	candidates := in.iface.Addresses
+	if family == steering.IPv6 {
+		candidates = slices.Concat(in.iface.LinkLocal, in.iface.Addresses)
+	}
+	var best netip.Addr
+	for _, own := range candidates {
+		if steering.FamilyOf(own.Addr()) != family || slices.Contains(in.iface.TemporaryAddresses, own.Addr()) {
+			continue
+		}
+		if !best.IsValid() || (family == steering.IPv4 && in.cluster.Node.hasInternalIP(own)) {
+			best = own.Addr()
+		}
+	}
+	if !best.IsValid() {
+		// An address goes missing for a moment when its lease is renewed, or the carrier returns.
+		return in.previous.advertisement.NextHops[family]
+	}
+	return best
+}
+
+// obstacle returns why the node cannot steer in a family, with a message that gives the cause and the fix.
+func (in segmentInputs) obstacle(family steering.Family, nextHop netip.Addr) (reason, message string) {
+	const orTurnOff = "set steering: Off on the Pool"
+	isFromCloud := func(a *allocation) bool { return a.Pool == model.CloudPoolName }
+	switch {
+	case in.proxyMode().UsesEBPF():
+		return model.SteeringEBPF, string(in.proxyMode()) + " takes the Services' packets before nftables sees them. " +
+			"Use kube-proxy, or " + orTurnOff + "."
+	case in.iface.Wireless:
+		return model.SteeringWireless, in.iface.Name + " is Wi-Fi, which would carry each steered packet twice. " +
+			"Use a cable, or " + orTurnOff + "."
+	case in.portSecurity || slices.ContainsFunc(in.allocations, isFromCloud):
+		return model.SteeringPortSecurity, "The cloud's network drops a packet that a node sends with a client's " +
+			"address. Use the cloud's load balancer, or " + orTurnOff + "."
+	case !nextHop.IsValid():
+		return model.SteeringNoNodeAddress, "The node has no " + string(modelFamily(family)) + " address on " +
+			in.iface.Name + " for other nodes to send to. Give it one, or " + orTurnOff + "."
+	case in.refusals[family] != nil:
+		cause := firstLine(in.refusals[family])
+		return model.SteeringUnsupported, "The kernel refuses the rules: " + cause[:min(len(cause), maxMessageLength/2)] +
+			". Use Linux 5.4 or later with the modules nft_dup_ipv4, nft_dup_ipv6, nft_hash, nft_numgen and nft_limit."
+	default:
+		return "", ""
+	}
+}
+
+func modelFamily(family steering.Family) model.Family {
+	if family == steering.IPv6 {
+		return model.IPv6
+	}
+	return model.IPv4
+}
+
+// planFamily fills in the plan of one family.
+func (in segmentInputs) planFamily(family steering.Family, d *segmentDecision) {
+	decided := &d.families[family]
+	for _, peer := range in.peers {
+		if peer.NextHops[family].IsValid() {
+			decided.plan.Peers = append(decided.plan.Peers, peer)
+		}
+	}
+	self := steering.Peer{Advertisement: d.advertisement, ID: election.NodeID(in.nodeName)}
+	decided.planner = steering.NewPlanner(self, decided.plan.Peers, family, in.previous.families[family].planner)
+	decided.routed = map[netip.Addr]bool{}
+
+	for _, a := range in.allocations {
+		if steering.FamilyOf(a.addr) != family {
+			continue
+		}
+		decided.plan.PoolAddresses = append(decided.plan.PoolAddresses, a.addr)
+		if decided.planner.HasPeers() && (in.shouldSteer(a) || in.wasRouted(family, a)) {
+			in.addRoutes(decided, a)
+		}
+	}
+	if len(decided.servedPods) > 0 {
+		d.advertisement.HasEndpoints = true
+	}
+}
+
+// addRoutes adds a route for each port of an address.
+func (in segmentInputs) addRoutes(d *familyDecision, a *allocation) {
+	plan := d.planner.SearchOnlyRoute
+	if in.shouldSteer(a) {
+		plan = d.planner.Route
+	}
+	reachesAll, declines := true, false
+	for _, s := range a.services {
+		pods := 0
+		for _, port := range s.Ports {
+			endpoints := in.steeredEndpoints(s, port, a.addr)
+			route := plan(steering.Port{
+				AddrPort: netip.AddrPortFrom(a.addr, uint16(port.Port)),
+				Protocol: protocolNumbers[port.Protocol],
+				Local:    s.Local,
+				Affinity: s.SessionAffinity == v1alpha1.SessionAffinityClientIP,
+			}, endpoints)
+			d.plan.Routes = append(d.plan.Routes, route)
+
+			pods = max(pods, len(route.Targets))
+			declines = declines || route.Declined
+			if !s.Local && len(endpoints) > 0 && route.Table.UsesKubeProxy() {
+				reachesAll = false
+			}
+		}
+		if pods > 0 {
+			d.servedPods = append(d.servedPods, servedPods{addr: a.addr, service: s.ServiceUse, count: pods})
+		}
+	}
+	d.routed[a.addr] = reachesAll
+	if declines {
+		d.declined = append(d.declined, a.addr)
+	}
+}
+
+func (in segmentInputs) steeredEndpoints(s service, port v1alpha1.ServicePort, addr netip.Addr) []steering.Endpoint {
+	var endpoints []steering.Endpoint
+	for _, endpoint := range in.served.portEndpoints(s, port, addr) {
+		endpoints = append(endpoints, steering.Endpoint{
+			Target:      endpoint.target,
+			NodeName:    endpoint.nodeName,
+			Ready:       endpoint.state == endpointReady,
+			Terminating: endpoint.state == endpointTerminating,
+		})
+	}
+	return endpoints
+}

@@ -1,0 +1,199 @@
+package agent
+
+import (
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"berth.dev/berth/internal/node/netconf"
+	"berth.dev/berth/internal/node/steering"
+)
+
+// segment is steering on one interface. It implements failover.InterfaceSteerer.
+//
+// The election there tells it of each node that goes down, and it passes that on to the kernel at once. Everything
+// that needs an nftables transaction is left to the steerer's goroutine, since that may have to wait for kube-proxy.
+type segment struct {
+	// onPeersChanged is called after SetPeers. needsPlan is false if nodes have only gone down or come up.
+	onPeersChanged func(needsPlan bool)
+	advertisement  atomic.Pointer[steering.Advertisement]
+
+	// mu guards peers and commands.
+	mu       sync.Mutex
+	peers    []steering.Peer
+	commands steerCommands
+
+	// Only the steerer's goroutine uses the remaining fields.
+	tables [len(steering.Families)]steerTable
+	// hasTable is false for a family whose table is known not to be in the kernel.
+	hasTable [len(steering.Families)]bool
+	decided  segmentDecision
+	// refusals holds why the kernel has refused a family's table, and refusedAt when.
+	refusals  [len(steering.Families)]error
+	refusedAt time.Time
+	// blockedAt holds when each address was last found among the tables' BlockedPorts.
+	blockedAt map[netip.Addr]time.Time
+}
+
+func (s *segment) Advertisement() *steering.Advertisement { return s.advertisement.Load() }
+
+func (s *segment) Peers() []steering.Peer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.peers
+}
+
+func (s *segment) SetPeers(peers []steering.Peer) {
+	s.mu.Lock()
+	previous := s.peers
+	s.peers = peers
+	for _, family := range steering.Families {
+		wasDown, isDown := downNodes(previous, family), downNodes(peers, family)
+		if slices.Equal(wasDown, isDown) {
+			continue
+		}
+		s.commands.AllChanged(family)
+		for _, node := range slices.Concat(isDown, wasDown) {
+			s.commands.SetDown(family, node, slices.Contains(isDown, node))
+		}
+	}
+	s.mu.Unlock()
+	s.onPeersChanged(!slices.EqualFunc(previous, peers, steering.Peer.PlansLike))
+}
+
+// downNodes lists the peers that must get no new connections. That includes those that are about to leave the tables.
+func downNodes(peers []steering.Peer, family steering.Family) (nodes []steering.Node) {
+	for _, peer := range peers {
+		if peer.Paths[family] == steering.Down || peer.Paths[family] == steering.Failed {
+			nodes = append(nodes, peer.Node)
+		}
+	}
+	return nodes
+}
+
+func (s *segment) ExpectUnknownFlows() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, family := range steering.Families {
+		s.commands.AllChanged(family)
+	}
+}
+
+func (s *segment) SendTest(family steering.Family, node steering.Node) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.commands.SendTest(family, node)
+}
+
+// renew keeps the tables taking new connections, and repeats which nodes are down.
+func (s *segment) renew() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, family := range steering.Families {
+		if !s.hasTable[family] {
+			continue
+		}
+		down := downNodes(s.peers, family)
+		for _, peer := range s.peers {
+			s.commands.SetDown(family, peer.Node, slices.Contains(down, peer.Node))
+		}
+		s.commands.Renew(family)
+	}
+}
+
+// apply makes the tables match a decision, and reports whether that took a transaction.
+// If the kernel refuses a table, the segment must be decided again.
+func (s *segment) apply(settings netconf.SteerSettings, next segmentDecision) (committed, refused bool) {
+	for _, family := range steering.Families {
+		plan := next.families[family].plan
+		if len(plan.Peers) == 0 {
+			if s.hasTable[family] {
+				s.hasTable[family] = s.tables[family].Delete() != nil
+			}
+			continue
+		}
+
+		s.noteChangedAddresses(s.decided.families[family].plan, plan)
+		s.hasTable[family] = true
+		change, err := s.tables[family].Apply(settings, plan)
+		if err != nil {
+			s.refusals[family] = err
+			s.refusedAt = time.Now()
+			refused = true
+		}
+		if change == netconf.SteerRewritten {
+			s.ExpectUnknownFlows()
+			s.renew()
+		}
+		committed = committed || change != netconf.SteerUnchanged
+	}
+	s.decided = next
+
+	// The other nodes learn of a change only once this node is ready for it.
+	last := s.advertisement.Load()
+	hasNews := next.advertisement.TakesPart()
+	if last != nil {
+		hasNews = (hasNews || last.TakesPart()) && !last.Equal(next.advertisement)
+	}
+	if hasNews && !refused {
+		s.advertisement.Store(&next.advertisement)
+	}
+	return committed, refused
+}
+
+// noteChangedAddresses has the rules search for the UDP flows whose buckets are about to change.
+// A TCP or SCTP packet says by itself whether its flow is new.
+func (s *segment) noteChangedAddresses(before, after steering.Plan) {
+	tables := map[steering.Port]*steering.Table{}
+	for _, route := range before.Routes {
+		if route.Protocol == unix.IPPROTO_UDP {
+			tables[route.Port] = route.Table
+		}
+	}
+	for _, route := range after.Routes {
+		if route.Protocol == unix.IPPROTO_UDP && tables[route.Port] != route.Table {
+			s.mu.Lock()
+			s.commands.AddressChanged(route.Addr())
+			s.mu.Unlock()
+		}
+	}
+}
+
+// maintain does the periodic work. It reports whether the segment must be decided and applied again, and which
+// addresses have turned out to be blocked.
+func (s *segment) maintain() (needsPlan bool, newlyBlocked []netip.Addr) {
+	s.renew()
+	for addr, blockedAt := range s.blockedAt {
+		if time.Since(blockedAt) > netconf.BlockedLifetime {
+			delete(s.blockedAt, addr)
+			needsPlan = true
+		}
+	}
+	for _, family := range steering.Families {
+		if s.refusals[family] != nil && time.Since(s.refusedAt) > refusalRetryInterval {
+			s.refusals[family] = nil
+			needsPlan = true
+		}
+		if !s.hasTable[family] {
+			continue
+		}
+		if !s.tables[family].Verify() {
+			needsPlan = true
+		}
+		for _, port := range s.tables[family].BlockedPorts() {
+			// Under externalTrafficPolicy: Local, the rules have left the port to kube-proxy on this node.
+			if _, known := s.blockedAt[port.Addr()]; !known && !port.Local {
+				s.blockedAt[port.Addr()] = time.Now()
+				newlyBlocked = append(newlyBlocked, port.Addr())
+			}
+		}
+	}
+	return needsPlan || len(newlyBlocked) > 0, newlyBlocked
+}
+
+// refusalRetryInterval is long, because each attempt makes the other nodes write their tables twice.
+const refusalRetryInterval = 5 * time.Minute

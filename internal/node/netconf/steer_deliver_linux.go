@@ -1,0 +1,111 @@
+package netconf
+
+import (
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+)
+
+// This file has the steering rules that give a new flow to a pod on this node. kube-proxy cannot do that under
+// externalTrafficPolicy: Cluster, where it would pick a pod on any node, and the flow would then need both nodes.
+
+// kubeProxyMasqueradeMark makes kube-proxy's rules masquerade a packet, and let it pass a FORWARD policy of DROP.
+// It is kube-proxy's default bit, 14.
+const kubeProxyMasqueradeMark = 1 << 14
+
+// addDeliverChains adds deliverChain and knownClientChain. Each accepts a packet with the ID of a list of endpoints in
+// its priority, or else returns. The NAT chain then translates the packet to one of those.
+func (r steerRules) addDeliverChains() {
+	f := r.f
+	r.addChain(deliverChain,
+		rule(flagIsClear(r.running), returnFromChain()),
+		rule(f.loadPortKey(), lookUpMap(r.serving, register1), notInSet(r.blocked), storePriority(), accept()),
+		// Under externalTrafficPolicy: Local, kube-proxy too picks a pod on this node, and may have a way to it.
+		rule(f.destinationPortIn(r.serving), f.destinationPortIn(r.local), clearPriority(), accept()))
+	r.addChain(knownClientChain, forPossiblyOpeningPackets(
+		f.loadPortKey(), setPriorityFrom(r.serving), r.loadClientsEndpoint(), goTo(deliverChain))...)
+
+	r.addTranslateChains()
+	r.addBlockDetection()
+}
+
+// endpointRegister is the offset at which the rules for sessionAffinity keep an endpoint: after the client's key and
+// the ID of its list.
+func (r steerRules) endpointRegister() uint32 { return r.f.clientKeySize() + 4 }
+
+// loadClientsEndpoint matches if the client has an endpoint that is still in the list, and loads it.
+func (r steerRules) loadClientsEndpoint() exprs {
+	list := registerAt(r.f.clientKeySize())
+	return rule(
+		r.f.loadClientKey(), lookUpMap(r.clients, registerAt(r.endpointRegister())),
+		loadPriority(list), exprs{&expr.Lookup{SourceRegister: list, SetName: r.listed.name}})
+}
+
+func (r steerRules) addTranslateChains() {
+	f := r.f
+	endpoint := registerAt(r.endpointRegister())
+	translate := exprs{&expr.NAT{
+		Type:        expr.NATTypeDestNAT,
+		Family:      uint32(f.number),
+		RegAddrMin:  endpoint,
+		RegProtoMin: registerAt(r.endpointRegister() + f.addressSize),
+		Specified:   true,
+	}}
+	rememberClient := rule(f.loadClientKey(), updateMap(r.clients, endpoint))
+
+	var chooseAny, chooseForClient []exprs
+	for count := 1; count <= maxExactSlots+1; count++ {
+		choose := rule(
+			priorityBitsAre(kindMask, targetsKind(count)),
+			loadPriority(register1), loadRandom(0, slotCount(count), registerAt(4)), lookUpMap(r.slots, endpoint))
+		chooseAny = append(chooseAny, rule(choose, translate))
+		chooseForClient = append(chooseForClient, rule(choose, rememberClient, translate))
+	}
+	r.addChain("translate_for_client", slices.Concat(
+		[]exprs{
+			rule(r.loadClientsEndpoint(), rememberClient, translate),
+			rule(f.loadClientKey(), lookUpMap(r.clients, endpoint), deleteFromMap(r.clients, endpoint)),
+		},
+		chooseForClient,
+	)...)
+
+	masquerade := rule(
+		loadMeta(expr.MetaKeyMARK, register1), setBits(nativeEndian32(kubeProxyMasqueradeMark)...),
+		exprs{&expr.Meta{Key: expr.MetaKeyMARK, Register: register1, SourceRegister: true}})
+	r.addChain("translate", slices.Concat(
+		[]exprs{
+			rule(f.loadPortKey(), notInSet(r.local), masquerade),
+			rule(f.destinationPortIn(r.affinity), jump("translate_for_client")),
+		},
+		chooseAny,
+	)...)
+	r.addNATChain("nat", nftables.ChainHookPrerouting, priorityDeliver, rule(r.isToBeDelivered(), goTo("translate")))
+}
+
+func (r steerRules) isToBeDelivered() exprs {
+	return rule(priorityBitsAre(kindTargetsMask, kindTargets), arrivedOn(r.InterfaceIndex))
+}
+
+// addBlockDetection adds the rules that notice when this node drops the connections that it delivers.
+//
+// A NetworkPolicy is applied before masquerading, so it sees the client's address if the pod is on this node, and
+// another node's address otherwise. One that admits only the nodes would thus admit no steered connection. Such pods
+// are left to kube-proxy. Each CPU is tracked apart, because another one may be between the two hooks at any moment.
+func (r steerRules) addBlockDetection() {
+	f := r.f
+	loadKey := rule(
+		f.loadDestination(), loadPort(destinationPort, registerAt(f.addressSize)),
+		loadMeta(expr.MetaKeyCPU, registerAt(f.addressSize+4)))
+	r.addChain("note_tried",
+		rule(loadKey, inSet(r.tried), loadKey, notInSet(r.passed), loadPriority(register1), addToSet(r.blocked)),
+		rule(loadKey, addToSet(r.tried)))
+	r.addChain("translated",
+		append(forPossiblyOpeningPackets(isTranslated(), jump("note_tried")), clearPriority())...)
+	r.addFilterChain("after_nat", nftables.ChainHookPrerouting, priorityAfterKubeProxy,
+		rule(r.isToBeDelivered(), goTo("translated")))
+
+	notePassed := rule(isNewConnection(), arrivedOn(r.InterfaceIndex), isTranslated(), loadKey, addToSet(r.passed))
+	r.addFilterChain("forward", nftables.ChainHookForward, priorityLatest, notePassed)
+	r.addFilterChain("input", nftables.ChainHookInput, priorityLatest, notePassed)
+}
