@@ -53,6 +53,7 @@ type agent struct {
 	// These parts apply what the loop decides.
 	engine       failoverEngine
 	firewall     firewall
+	steerer      *steerer
 	avoider      *avoider
 	advertiser   *advertiser
 	stateFile    *stateFile
@@ -81,7 +82,7 @@ type agent struct {
 	retired bool
 	// hasGarbage is true if enough work was done since the last maintenance to make returning memory worthwhile.
 	hasGarbage bool
-	// stopProber is nil while the prober and the avoider are not running.
+	// stopProber is nil while the prober, the steerer and the avoider are not running.
 	stopProber func()
 	// vipAbsentFor is how long berth vip has not been running although its routes exist.
 	vipAbsentFor time.Duration
@@ -131,6 +132,10 @@ func Run(ctx context.Context, options Options) error {
 func newAgent(options Options, source *apiSource, bootID string) *agent {
 	prober := newProber(source, options.Log)
 	file := &stateFile{dir: options.StateDir, nodeName: options.NodeName, bootID: bootID, log: options.Log}
+	avoider := newAvoider(source, file.sibling(avoiderFileName), options.Log)
+	steerer := newSteerer(source, file.sibling(steererFileName), options.Log, avoider.setSteered)
+	engine := failover.New(netconf.Agent, options.Log, prober.reachablePort)
+	engine.SteerWith(steerer.forInterface)
 	return &agent{
 		Options: options,
 
@@ -142,9 +147,10 @@ func newAgent(options Options, source *apiSource, bootID string) *agent {
 		networks:        make(chan netconf.Network, 1),
 		rulesDeleted:    wait.NewSignal(),
 
-		engine:       failover.New(netconf.Agent, options.Log, prober.reachablePort),
+		engine:       engine,
 		firewall:     netconf.NewFirewall(netconf.Agent),
-		avoider:      newAvoider(source, file.sibling(avoiderFileName), options.Log),
+		avoider:      avoider,
+		steerer:      steerer,
 		advertiser:   newAdvertiser(options, source),
 		stateFile:    file,
 		reportWriter: &reportWriter{source: source, log: options.Log},
@@ -155,6 +161,7 @@ func newAgent(options Options, source *apiSource, bootID string) *agent {
 
 // resume loads what an earlier run saved, so that the agent can work before the API server answers.
 func (a *agent) resume() {
+	a.steerer.resume()
 	saved := a.stateFile.load()
 	if saved == nil {
 		return
@@ -183,6 +190,8 @@ func cleanNode(state *stateFile) error {
 		netconf.NewProber().Uninstall(),
 		netconf.NewOverrider().Apply(nil),
 		state.sibling(avoiderFileName).remove(),
+		netconf.RemoveSteerTables(),
+		state.sibling(steererFileName).remove(),
 		state.remove(),
 		failover.SetHandover(state.dir, false),
 	)

@@ -79,15 +79,21 @@ func (d *decision) addAllocation(in inputs, a *allocation) {
 		// Such an address cannot be announced.
 	case a.APIServer:
 		d.addAPIAddress(in, a)
+	case in.isPoolAddress(a):
+		d.addPoolAddress(in, a)
 	case !a.byLayer2 && !a.byBGP:
 		// Something else routes the address.
 	case slices.Contains(in.apiAddresses, a.addr):
 		// berth vip has the address, although the controller has not marked it so.
-	case in.isNodesOwnAddress(a):
-		d.addOwnAddressConflict(in, a)
 	default:
-		d.addPoolAddress(in, a)
+		d.addOwnAddressConflict(in, a)
 	}
+}
+
+// isPoolAddress reports whether an allocation is one that the agents filter and announce.
+func (in inputs) isPoolAddress(a *allocation) bool {
+	belongsToVIP := a.APIServer || slices.Contains(in.apiAddresses, a.addr)
+	return a.addr.IsGlobalUnicast() && (a.byLayer2 || a.byBGP) && !belongsToVIP && !in.isNodesOwnAddress(a)
 }
 
 // isNodesOwnAddress reports whether an allocated address is one of the node's own.

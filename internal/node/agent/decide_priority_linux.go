@@ -59,11 +59,7 @@ func (in inputs) deliveryFaultOf(a *allocation) delivery.Fault {
 
 // priorityFor returns how well this node can serve an address, before delivery faults are taken into account.
 func (in inputs) priorityFor(a *allocation) election.Priority {
-	nodeLabels := in.cluster.Node.Labels
-	if !matchesAnySelector(a.NodeSelectors, nodeLabels) {
-		return election.PriorityIneligible
-	}
-	if a.NeverOnExcludedNodes && model.IsExcludedFromLoadBalancers(nodeLabels) {
+	if !in.isSelected(a) {
 		return election.PriorityIneligible
 	}
 
@@ -85,12 +81,24 @@ func (in inputs) priorityFor(a *allocation) election.Priority {
 	return in.adjustForNodeHealth(lowest)
 }
 
+// isSelected reports whether the node may announce an address at all.
+func (in inputs) isSelected(a *allocation) bool {
+	nodeLabels := in.cluster.Node.Labels
+	isBarred := a.NeverOnExcludedNodes && model.IsExcludedFromLoadBalancers(nodeLabels)
+	return !isBarred && matchesAnySelector(a.NodeSelectors, nodeLabels)
+}
+
+// isExcluded reports whether load balancers are asked to avoid the node.
+func (in inputs) isExcluded() bool {
+	return model.IsExcludedFromLoadBalancers(in.cluster.Node.Labels) || in.proxy.Ineligible
+}
+
 // adjustForNodeHealth lowers a priority for the conditions that affect every address on the node.
 func (in inputs) adjustForNodeHealth(priority election.Priority) election.Priority {
 	switch {
 	case !in.proxy.Forwarding:
 		return election.PriorityNotForwarding
-	case model.IsExcludedFromLoadBalancers(in.cluster.Node.Labels) || in.proxy.Ineligible:
+	case in.isExcluded():
 		return priority.Demoted()
 	default:
 		return priority

@@ -27,9 +27,10 @@ import (
 // It opens no socket and needs no privileges. It must be used inside synctest.Test.
 type testAgent struct {
 	*agent
-	t     *testing.T
-	plane *fakeDataPlane
-	peers *fakePeers
+	t           *testing.T
+	plane       *fakeDataPlane
+	peers       *fakePeers
+	steerKernel *fakeSteerKernel
 	// neverUsesDeltas makes the agent do a full reconcile for every change.
 	neverUsesDeltas bool
 	// kubeProxyLags makes kube-proxy's health checks say that no Service has a local endpoint yet.
@@ -56,6 +57,8 @@ func newTestAgent(t *testing.T, api *fakeAPI, stateDir string) *testAgent {
 	a.firewall = fakeFirewall{plane}
 	a.advertiser.speaker = fakeSpeaker{plane}
 	a.prober = fakeProber{plane}
+	a.steerKernel = &fakeSteerKernel{}
+	a.steerer.kernel = a.steerKernel
 	a.peers = &fakePeers{}
 	a.avoider.pinger, a.avoider.overrider, a.avoider.deleteFlows = a.peers, a.peers, a.peers.deleteFlows
 	a.gate.httpGet = func(context.Context, string) (int, string) {

@@ -24,6 +24,7 @@ func (a *agent) health() kube.Health {
 		Metrics: []prometheus.Collector{
 			metrics.Reader(a.collectMetrics),
 			metrics.Reader(a.advertiser.collectMetrics),
+			metrics.Reader(a.steerer.collectMetrics),
 			failover.FailoverDuration,
 		},
 	}

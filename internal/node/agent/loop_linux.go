@@ -105,6 +105,7 @@ func (a *agent) waitForTask(ctx context.Context, maintenance <-chan time.Time) t
 		a.restoreRules(ctx)
 	case <-a.engine.Changed():
 	case <-a.advertiser.changed:
+	case <-a.steerer.changed:
 	case <-a.avoider.changed:
 	}
 	return taskReport
@@ -117,6 +118,7 @@ func (a *agent) ensureProberRunning(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() { a.prober.run(ctx) })
+	running.Go(func() { a.steerer.run(ctx) })
 	running.Go(func() { a.avoider.run(ctx) })
 	a.stopProber = func() {
 		cancel()

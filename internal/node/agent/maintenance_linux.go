@@ -65,6 +65,7 @@ func (a *agent) expireVIPRoutes() {
 func (a *agent) restoreRules(ctx context.Context) {
 	a.engine.RestoreRules()
 	a.firewall.Restore()
+	a.steerer.restoreRules()
 	a.prober.restoreRules()
 	a.avoider.restoreRules()
 	a.Log.Warn("another program deleted berth's nftables rules; wrote them again")

@@ -88,6 +88,7 @@ func (a *agent) decideAndApply(ctx context.Context, in inputs) (decision, applyE
 	errs.engine = a.engine.Apply(in.network, d.layer2)
 
 	a.prober.configure(newProberConfig(in, d))
+	a.steerer.configure(in)
 	a.avoider.configure(in)
 	a.ensureProberRunning(ctx)
 
@@ -139,8 +140,11 @@ func (a *agent) reconcileDelta(ctx context.Context) bool {
 	}
 
 	// The order is that of decideAndApply, and the first step that fails ends it.
-	return a.firewall.ApplyDelta(before.rules, after.rules) &&
-		a.engine.ApplyDelta(before.layer2, after.layer2) &&
+	if !a.firewall.ApplyDelta(before.rules, after.rules) {
+		return false
+	}
+	a.steerer.configure(*a.baseline)
+	return a.engine.ApplyDelta(before.layer2, after.layer2) &&
 		a.advertiser.applyDelta(*a.baseline, before.routed, after.routed) &&
 		a.stateFile.appendDelta(change)
 }
@@ -152,6 +156,7 @@ func (a *agent) retire() {
 		return
 	}
 	a.engine.Close()
+	a.steerer.forget()
 	a.advertiser.retire()
 	a.firewall = netconf.NewFirewall(netconf.Agent) // The old one would restore its tables.
 

@@ -86,6 +86,7 @@ func (a *agent) updateReport() (needsReconcile bool) {
 	}
 
 	report := a.status.toReport()
+	report.Steering = a.steerer.reports()
 	var previous v1alpha1.Report
 	if last := a.reportWriter.desired.Load(); last != nil {
 		previous = *last

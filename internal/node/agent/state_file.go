@@ -85,6 +85,23 @@ func (f *stateFile) load() *savedState {
 	return saved
 }
 
+// loadWhole reads a file that has no deltas, and reports false if there is none that can be trusted.
+func (f *stateFile) loadWhole(into any) bool {
+	f.checksum = 0
+	lines, err := f.readLines()
+	if errors.Is(err, fs.ErrNotExist) {
+		return false
+	}
+	if err == nil {
+		err = lines[0].decodeBody(into)
+	}
+	if err != nil {
+		f.setAside(err)
+		return false
+	}
+	return lines[0].BootID == f.bootID && lines[0].NodeName == f.nodeName
+}
+
 // setAside renames a file that cannot be used.
 func (f *stateFile) setAside(cause error) {
 	newPath := f.path() + corruptSuffix

@@ -36,6 +36,15 @@ type steerResult struct {
 	isKnown bool
 }
 
+// reports returns the steering part of the NodeReport.
+func (s *steerer) reports() []v1alpha1.SteeringReport {
+	if result := s.latestResult(); result.isKnown {
+		return result.reports
+	}
+	stored, _ := s.source.storedReport()
+	return stored.Steering
+}
+
 func (s *steerer) publishResult() {
 	next := &steerResult{isKnown: !s.planAllowedAt.IsZero()}
 	segments := s.allSegments()
@@ -57,7 +66,9 @@ func (s *steerer) publishResult() {
 	}
 }
 
-func steeringReport(name string, family steering.Family, d familyDecision, peers []steering.Peer) v1alpha1.SteeringReport {
+func steeringReport(
+	name string, family steering.Family, d familyDecision, peers []steering.Peer,
+) v1alpha1.SteeringReport {
 	report := v1alpha1.SteeringReport{
 		Interface: name,
 		Family:    string(modelFamily(family)),

@@ -94,6 +94,9 @@ func (s linuxSystem) newAnnouncementFilter(interfaceName string) announcementFil
 // firmwareNamesOpenStack reads the firmware only once, since it cannot change.
 var firmwareNamesOpenStack = sync.OnceValue(func() bool { return detect.IsOpenStack(netconf.DMI()) })
 
+// FirmwareImpliesPortSecurity reports whether the node is in a cloud whose network checks source addresses.
+func FirmwareImpliesPortSecurity() bool { return firmwareNamesOpenStack() }
+
 func (linuxSystem) isOpenStack() bool { return firmwareNamesOpenStack() }
 
 func (linuxSystem) addLocalRoutes(addrs []netip.Addr) error { return netconf.AddLocalRoutes(addrs) }

@@ -51,7 +51,7 @@ func (o Owner) announcementFilterTablePrefix() string { return fmt.Sprintf("bert
 
 // ownsTable reports whether the nftables table of this name is one of the owner's.
 func (o Owner) ownsTable(name string) bool {
-	if name == probeTableName || name == overrideTableName {
+	if name == probeTableName || name == overrideTableName || strings.HasPrefix(name, steerTablePrefix) {
 		return o == Agent
 	}
 	return name == o.tableName() ||

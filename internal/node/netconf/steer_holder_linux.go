@@ -54,8 +54,11 @@ func (r steerRules) addHolderChains() {
 	// Under sessionAffinity a new flow is searched for too, since another node may have its client.
 	r.addChain("opening", forgetFlow, rule(f.destinationPortIn(r.affinity), goTo(askChain)), goTo(assignChain))
 
-	// A connection waits for its node, which may only be thought to be down. A UDP flow can start anew elsewhere.
-	r.addChain("cached", rule(isUDP, loadPriority(register1), inSet(r.down), returnFromChain()), sendToCached)
+	// A node that is thought to be down keeps the connections that it has lately confirmed. A UDP flow can start anew.
+	r.addChain("cached",
+		rule(loadPriority(register1), inSet(r.down), f.loadFlowKey(), notInSet(r.justFound), returnFromChain()),
+		rule(loadPriority(register1), inSet(r.down), isUDP, returnFromChain()),
+		sendToCached)
 
 	r.addChain(fromClientChain, append(forOpeningPackets(goTo("opening")),
 		rule(lookUpFlow, jump("cached")),
@@ -66,6 +69,8 @@ func (r steerRules) addHolderChains() {
 	)...)
 
 	r.addChain(foundChain,
+		forgetFlow,
+		rule(f.loadFlowKey(), addToSet(r.justFound)),
 		rule(loadFrame(etherSource, 6, register1), setPriorityFrom(r.peers),
 			f.loadFlowKey(), loadPriority(node), updateMap(r.flows, node)),
 		drop())

@@ -26,6 +26,9 @@ const (
 	// A connection is nowhere if a packet comes between copyRoundTrip and missedLifetime after all peers got a copy.
 	copyRoundTrip  = time.Second
 	missedLifetime = 30 * time.Second
+	// foundLifetime is how long a node that is thought to be down is trusted to have a flow, since it last said so.
+	// The flow is then searched for again, and must no longer count as missed.
+	foundLifetime = missedLifetime + 10*time.Second
 	// triedLifetime covers the pause before a client sends a lost first packet again.
 	triedLifetime = 10 * time.Second
 	// BlockedLifetime is how long pods count as blocked, once the node has dropped new connections to them.
@@ -86,8 +89,8 @@ type steerSets struct {
 
 	// Packets keep the following sets.
 
-	// flows maps a flow that is not on its bucket's node to the node that has it.
-	flows *set
+	// flows maps a flow that is not on its bucket's node to the node that has it. justFound has those lately added.
+	flows, justFound *set
 	// missed and justMissed have the flows for which all peers got a copy.
 	missed, justMissed *set
 	// clients maps a port and a client to its endpoint, for sessionAffinity.
@@ -134,6 +137,7 @@ func (t *table) addSteerSets(f family) steerSets {
 		unsettled:  expiring(t.addSet("unsettled", flag), resetDelay),
 
 		flows:      expiring(t.addMap("flows", flow, id), flowLifetime),
+		justFound:  expiring(t.addSet("just_found", flow), foundLifetime),
 		missed:     expiring(t.addSet("missed", flow), missedLifetime),
 		justMissed: expiring(t.addSet("just_missed", flow), copyRoundTrip),
 		clients: expiring(

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -44,9 +45,20 @@ func steerTag(tableName string) []byte {
 	return binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE([]byte(tableName)))
 }
 
-// Apply makes the table match the plan, in one transaction. It reports whether it wrote the whole table, after which
-// the caller must repeat its [SteerCommands].
-func (s *SteerTable) Apply(settings SteerSettings, plan steering.Plan) (rewritten bool, err error) {
+// SteerChange says what [SteerTable.Apply] has done.
+type SteerChange int
+
+const (
+	// SteerUnchanged means that no transaction was committed.
+	SteerUnchanged SteerChange = iota
+	// SteerUpdated means that elements have changed.
+	SteerUpdated
+	// SteerRewritten means that the whole table was written. The caller must repeat its [SteerCommands].
+	SteerRewritten
+)
+
+// Apply makes the table match the plan, in one transaction.
+func (s *SteerTable) Apply(settings SteerSettings, plan steering.Plan) (SteerChange, error) {
 	previous := s.applied
 	next := numberPlan(plan)
 	s.applied = nil
@@ -54,27 +66,36 @@ func (s *SteerTable) Apply(settings SteerSettings, plan steering.Plan) (rewritte
 	if previous != nil && settings == s.settings {
 		before, _ := s.elements(previous, next)
 		after, _ := s.elements(next, previous)
+		if reflect.DeepEqual(before, after) {
+			s.applied = next
+			return SteerUnchanged, nil
+		}
 		if s.writer.updateElements(after.sets, before, after) == nil {
 			s.applied = next
-			return false, nil
+			return SteerUpdated, nil
 		}
 	}
 
 	desired, sets := s.elements(next, &numberedPlan{})
-	f := steerFamilies[s.family]
-	steerRules{table: desired, steerSets: sets, SteerSettings: settings, f: f, tag: steerTag(s.writer.handle.Name)}.
-		addChains()
+	rules := steerRules{
+		table:         desired,
+		steerSets:     sets,
+		SteerSettings: settings,
+		f:             steerFamilies[s.family],
+		tag:           steerTag(s.writer.handle.Name),
+	}
+	rules.addChains()
 	// What packets have taught an earlier run is kept, unless another release has left a table of another form.
 	if s.writer.refillTable(desired) != nil {
 		if err := s.writer.replaceTable(desired); err != nil {
-			return false, fmt.Errorf("write the nftables table %s: %w", s.writer.handle.Name, err)
+			return SteerUnchanged, fmt.Errorf("write the nftables table %s: %w", s.writer.handle.Name, err)
 		}
 	}
 	// The rules and elements would take much memory, and verify needs only the last chain.
 	s.writer.applied = &table{chains: slices.Clone(desired.chains[len(desired.chains)-1:])}
 	s.applied = next
 	s.settings = settings
-	return true, nil
+	return SteerRewritten, nil
 }
 
 func (s *SteerTable) elements(plan, other *numberedPlan) (*table, steerSets) {

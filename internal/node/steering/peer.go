@@ -102,6 +102,16 @@ type Peer struct {
 	Paths [len(Families)]PathState `json:"paths"`
 }
 
+// PlansLike reports whether two Peers lead to the same Plan. That does not depend on whether a peer is down.
+func (p Peer) PlansLike(other Peer) bool {
+	for _, family := range Families {
+		if p.Paths[family].IsProven() != other.Paths[family].IsProven() {
+			return false
+		}
+	}
+	return p.Equal(other.Advertisement) && p.ID == other.ID && p.Node == other.Node && p.MAC == other.MAC
+}
+
 // CoverRuns returns ranges that cover the matching addresses of a sorted list, and none of its others.
 // A range may span addresses that are not in the list, so that even a scattered pool needs few ranges.
 // The ranges beyond MaxRanges are left out. A node then refuses those connections one by one.

@@ -28,6 +28,11 @@ type Table struct {
 	Search []Node
 }
 
+// UsesKubeProxy reports whether kube-proxy gets any new flows.
+func (t *Table) UsesKubeProxy() bool {
+	return len(t.Buckets) == 0 || slices.Contains(t.Buckets, KubeProxy)
+}
+
 // NewTable shares out buckets in proportion to the weights. Every node that has the same shares computes the same
 // buckets, so an address can move without any flow changing its bucket's node.
 func NewTable(shares []Share) *Table {

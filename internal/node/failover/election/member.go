@@ -56,7 +56,11 @@ func (m *Machine) Advertise(now Time, own steering.Advertisement) {
 }
 
 // RestoreMembers starts from what Members returned before the agent restarted.
+// It does nothing if the Machine has members already.
 func (m *Machine) RestoreMembers(peers []steering.Peer) {
+	if len(m.members.list) > 0 {
+		return
+	}
 	for _, peer := range peers {
 		m.addMember(peer)
 	}
