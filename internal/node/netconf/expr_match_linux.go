@@ -58,7 +58,12 @@ func outputInterfaceIs(name string) exprs {
 }
 
 // match matches the packets of the family.
-func (f family) match() exprs { return metaIs(expr.MetaKeyNFPROTO, f.number) }
+func (f family) match() exprs {
+	if f.isImplied {
+		return nil
+	}
+	return metaIs(expr.MetaKeyNFPROTO, f.number)
+}
 
 // loadDestination matches the packets of the family, and loads their destination address into register1.
 func (f family) loadDestination() exprs {

@@ -113,6 +113,8 @@ type family struct {
 	source, destination uint32
 	addressSize         uint32
 	addressType         nftables.SetDatatype
+	// isImplied is true in a table of this family alone. nft aborts if it lists a rule there that tests the family.
+	isImplied bool
 }
 
 var (
@@ -134,6 +136,14 @@ var (
 	}
 	families = []family{ipv4, ipv6}
 )
+
+// implied returns the family for a table that sees no other.
+func (f family) implied() family {
+	f.isImplied = true
+	return f
+}
+
+func (f family) isIPv4() bool { return f.number == unix.NFPROTO_IPV4 }
 
 func familyOf(addr netip.Addr) family {
 	if addr.Is4() {

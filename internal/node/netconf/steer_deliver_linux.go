@@ -20,55 +20,63 @@ func (r steerRules) addDeliverChains() {
 	f := r.f
 	r.addChain(deliverChain,
 		rule(flagIsClear(r.running), returnFromChain()),
-		rule(f.loadPortKey(), lookUpMap(r.serving, register1), notInSet(r.blocked), storePriority(), accept()),
+		rule(r.chooseTargets(), priorityNotIn(r.blocked), accept()),
 		// Under externalTrafficPolicy: Local, kube-proxy too picks a pod on this node, and may have a way to it.
 		rule(f.destinationPortIn(r.serving), f.destinationPortIn(r.local), clearPriority(), accept()))
 	r.addChain(knownClientChain, forPossiblyOpeningPackets(
-		f.loadPortKey(), setPriorityFrom(r.serving), r.loadClientsEndpoint(), goTo(deliverChain))...)
+		r.chooseClientsTarget(), r.loadAffinityTarget(), goTo(deliverChain))...)
 
 	r.addTranslateChains()
 	r.addBlockDetection()
 }
 
-// endpointRegister is the offset at which the rules for sessionAffinity keep an endpoint: after the client's key and
-// the ID of its list.
-func (r steerRules) endpointRegister() uint32 { return r.f.clientKeySize() + 4 }
+// chooseTargets puts the ID of the port's list of endpoints into the packet's priority.
+func (r steerRules) chooseTargets() exprs { return rule(r.f.loadPortKey(), setPriorityFrom(r.serving)) }
 
-// loadClientsEndpoint matches if the client has an endpoint that is still in the list, and loads it.
-func (r steerRules) loadClientsEndpoint() exprs {
-	list := registerAt(r.f.clientKeySize())
+// targetOffset is where in the registers an endpoint is kept: after a client's key and one more number.
+func (r steerRules) targetOffset() uint32 { return r.f.clientKeySize() + 4 }
+
+// loadAffinityTarget matches if the port still has the endpoint whose ID is in the packet's priority, and loads it.
+func (r steerRules) loadAffinityTarget() exprs {
 	return rule(
-		r.f.loadClientKey(), lookUpMap(r.clients, registerAt(r.endpointRegister())),
-		loadPriority(list), exprs{&expr.Lookup{SourceRegister: list, SetName: r.listed.name}})
+		r.f.loadPortKey(), loadPriority(registerAt(r.f.addressSize+8)),
+		lookUpMap(r.affinityTargets, registerAt(r.targetOffset())))
+}
+
+// chooseClientsTarget puts the ID of the client's endpoint into the packet's priority.
+func (r steerRules) chooseClientsTarget() exprs {
+	return rule(r.f.loadClientKey(), setPriorityFrom(r.clients))
 }
 
 func (r steerRules) addTranslateChains() {
 	f := r.f
-	endpoint := registerAt(r.endpointRegister())
 	translate := exprs{&expr.NAT{
 		Type:        expr.NATTypeDestNAT,
 		Family:      uint32(f.number),
-		RegAddrMin:  endpoint,
-		RegProtoMin: registerAt(r.endpointRegister() + f.addressSize),
+		RegAddrMin:  registerAt(r.targetOffset()),
+		RegProtoMin: registerAt(r.targetOffset() + f.addressSize),
 		Specified:   true,
 	}}
-	rememberClient := rule(f.loadClientKey(), updateMap(r.clients, endpoint))
+	targetID := registerAt(f.clientKeySize())
+	loadClientAndTargetID := rule(f.loadClientKey(), loadPriority(targetID))
+	translateForClient := rule(
+		r.loadAffinityTarget(), loadClientAndTargetID, updateMap(r.clients, targetID), r.chooseTargets(), translate)
 
-	var chooseAny, chooseForClient []exprs
-	for count := 1; count <= maxExactSlots+1; count++ {
-		choose := rule(
-			priorityBitsAre(kindMask, targetsKind(count)),
-			loadPriority(register1), loadRandom(0, slotCount(count), registerAt(4)), lookUpMap(r.slots, endpoint))
-		chooseAny = append(chooseAny, rule(choose, translate))
-		chooseForClient = append(chooseForClient, rule(choose, rememberClient, translate))
+	var chooseAny []exprs
+	chooseForClient := []exprs{
+		rule(r.chooseClientsTarget(), translateForClient),
+		rule(loadClientAndTargetID, deleteFromMap(r.clients, targetID)),
 	}
-	r.addChain("translate_for_client", slices.Concat(
-		[]exprs{
-			rule(r.loadClientsEndpoint(), rememberClient, translate),
-			rule(f.loadClientKey(), lookUpMap(r.clients, endpoint), deleteFromMap(r.clients, endpoint)),
-		},
-		chooseForClient,
-	)...)
+	for count := 1; count <= maxExactSlots+1; count++ {
+		loadSlot := rule(
+			priorityBitsAre(kindMask, targetsKind(count)),
+			loadPriority(register1), loadRandom(0, slotCount(count), registerAt(4)))
+		chooseAny = append(chooseAny, rule(loadSlot, lookUpMap(r.slots, registerAt(r.targetOffset())), translate))
+		chooseForClient = append(chooseForClient,
+			rule(r.chooseTargets(), loadSlot, setPriorityFrom(r.affinitySlots), translateForClient))
+	}
+	// If no more clients can be remembered, the flow gets any endpoint.
+	r.addChain("translate_for_client", append(chooseForClient, r.chooseTargets())...)
 
 	masquerade := rule(
 		loadMeta(expr.MetaKeyMARK, register1), setBits(nativeEndian32(kubeProxyMasqueradeMark)...),

@@ -28,7 +28,11 @@ func setPriority(value uint32) exprs {
 }
 
 // setPriorityFrom looks up the key that starts in register1, and makes its value the packet's priority.
+// A value that is the key of another lookup must go this way, or nft aborts when it lists the rule.
 func setPriorityFrom(m *set) exprs { return rule(lookUpMap(m, register1), storePriority()) }
+
+func priorityIn(s *set) exprs    { return rule(loadPriority(register1), inSet(s)) }
+func priorityNotIn(s *set) exprs { return rule(loadPriority(register1), notInSet(s)) }
 
 func priorityIs(value uint32) exprs { return metaIs(expr.MetaKeyPRIORITY, nativeEndian32(value)...) }
 
@@ -109,14 +113,14 @@ func loadRandom(first, count int, register uint32) exprs {
 func loadNumber(number int, register uint32) exprs { return loadRandom(number, 1, register) }
 
 func (f family) messageOffset() uint32 {
-	if f == ipv4 {
+	if f.isIPv4() {
 		return ipv4TTL
 	}
 	return ipv6HopLimit
 }
 
 func (f family) protocolOffset() uint32 {
-	if f == ipv4 {
+	if f.isIPv4() {
 		return ipv4Protocol
 	}
 	return ipv6NextHeader
@@ -139,7 +143,7 @@ func (f family) messageIsReturned() exprs {
 
 // setMessage prepares a packet to arrive with a message. Sending it lowers the TTL or hop limit by one.
 func (f family) setMessage(m steering.Message) exprs {
-	if f == ipv6 {
+	if !f.isIPv4() {
 		return rule(loadConstant(register1, byte(m)+1), storeHeader(ipv6HopLimit, 1, register1))
 	}
 	// A checksum is updated 16 bits at a time, so the protocol is written again along with the TTL.
@@ -195,7 +199,7 @@ func forPossiblyOpeningPackets(parts ...exprs) []exprs {
 // https://www.rfc-editor.org/rfc/rfc4443#section-3
 func (f family) forICMPErrors(parts ...exprs) (rules []exprs) {
 	protocol, types := byte(unix.IPPROTO_ICMP), []byte{3, 11, 12}
-	if f == ipv6 {
+	if !f.isIPv4() {
 		protocol, types = unix.IPPROTO_ICMPV6, []byte{1, 2, 3, 4}
 	}
 	for _, errorType := range types {

@@ -56,8 +56,8 @@ func (r steerRules) addHolderChains() {
 
 	// A node that is thought to be down keeps the connections that it has lately confirmed. A UDP flow can start anew.
 	r.addChain("cached",
-		rule(loadPriority(register1), inSet(r.down), f.loadFlowKey(), notInSet(r.justFound), returnFromChain()),
-		rule(loadPriority(register1), inSet(r.down), isUDP, returnFromChain()),
+		rule(priorityIn(r.down), f.loadFlowKey(), notInSet(r.justFound), returnFromChain()),
+		rule(priorityIn(r.down), isUDP, returnFromChain()),
 		sendToCached)
 
 	r.addChain(fromClientChain, append(forOpeningPackets(goTo("opening")),
@@ -96,8 +96,11 @@ func (r steerRules) addPickChains() {
 			}
 			var attempts []exprs
 			for attempt := range uint32(min(hashAttempts, count)) {
-				attempts = append(attempts, rule(
-					r.f.loadBucket(count, firstSeed+attempt, byClient), r.chooseUnlessDown(r.buckets), returnFromChain()))
+				try := rule(r.f.loadBucket(count, firstSeed+attempt, byClient), r.chooseUnlessDown(r.buckets))
+				if attempt > 0 {
+					try = rule(r.chooseTable(), try) // The last attempt has replaced the table by its node.
+				}
+				attempts = append(attempts, rule(try, returnFromChain()))
 			}
 			r.addChain(name, append(attempts, setPriority(nodeValue(steering.Self)))...)
 			dispatch[byClient] = append(dispatch[byClient], rule(priorityBitsAre(kindMask, tableKind(count)), goTo(name)))
@@ -106,34 +109,30 @@ func (r steerRules) addPickChains() {
 	}
 	r.addChain("pick_by_client", dispatch[true]...)
 	r.addChain(pickChain, slices.Concat(
-		r.chooseTable(),
-		[]exprs{rule(r.f.destinationPortIn(r.affinity), goTo("pick_by_client"))},
+		[]exprs{clearPriority(), r.chooseTable(), rule(r.f.destinationPortIn(r.affinity), goTo("pick_by_client"))},
 		dispatch[false],
 	)...)
 }
 
-// chooseTable returns the rules that put the ID of the port's table into the packet's priority, or else zero.
-func (r steerRules) chooseTable() []exprs {
-	return []exprs{clearPriority(), rule(r.f.loadPortKey(), setPriorityFrom(r.tables))}
-}
+// chooseTable puts the ID of the port's table into the packet's priority.
+func (r steerRules) chooseTable() exprs { return rule(r.f.loadPortKey(), setPriorityFrom(r.tables)) }
 
 // chooseUnlessDown looks up a node by the key that starts in register1, and puts it into the packet's priority.
 func (r steerRules) chooseUnlessDown(nodes *set) exprs {
-	return rule(lookUpMap(nodes, register1), notInSet(r.down), storePriority())
+	return rule(setPriorityFrom(nodes), priorityNotIn(r.down))
 }
 
-// loadSearchKey loads the key of a position in the search list of the table that is in the packet's priority.
-func loadSearchKey(position int) exprs {
-	return rule(loadPriority(register1), loadNumber(position, registerAt(4)))
+// loadSearchKey loads the key of a position in the search list of the port's table.
+func (r steerRules) loadSearchKey(position int) exprs {
+	return rule(r.chooseTable(), loadPriority(register1), loadNumber(position, registerAt(4)))
 }
 
 // tryEachPeer returns rules that send a returned request on to the next peer in the table's search list.
-func (r steerRules) tryEachPeer(request func(attempt int) steering.Message, attempts int) []exprs {
-	rules := r.chooseTable()
+func (r steerRules) tryEachPeer(request func(attempt int) steering.Message, attempts int) (rules []exprs) {
 	for i := range attempts {
 		rules = append(rules, rule(
 			r.f.loadMessage(), compare(expr.CmpOpLte, []byte{byte(request(i).Returned())}),
-			loadSearchKey(i), r.chooseUnlessDown(r.search),
+			r.loadSearchKey(i), r.chooseUnlessDown(r.search),
 			r.f.setMessage(request(i+1)), goTo(forwardChain)))
 	}
 	return rules
@@ -150,10 +149,9 @@ func (r steerRules) addAssignChains() {
 	// Under externalTrafficPolicy: Local, kube-proxy here may have no endpoint, so a node that had one gets it.
 	r.addChain(offerChain, slices.Concat(
 		r.tryEachPeer(steering.Offer, steering.MaxOffers),
-		[]exprs{jump(deliverChain)},
-		r.chooseTable(),
 		[]exprs{
-			rule(f.destinationPortIn(r.local), loadSearchKey(0), setPriorityFrom(r.search),
+			jump(deliverChain),
+			rule(f.destinationPortIn(r.local), r.loadSearchKey(0), setPriorityFrom(r.search),
 				f.setMessage(steering.Force), goTo(forwardChain)),
 			rule(clearPriority(), accept()),
 		},
@@ -172,7 +170,7 @@ func (r steerRules) addCopyChains() {
 	copies := []exprs{f.setMessage(steering.Copy)}
 	for i := range steering.Node(steering.MaxPeers) {
 		copies = append(copies, rule(
-			setPriority(nodeValue(steering.FirstPeer+i)), loadPriority(register1), inSet(r.proven), jump(transmitChain)))
+			setPriority(nodeValue(steering.FirstPeer+i)), priorityIn(r.proven), jump(transmitChain)))
 	}
 	r.addChain("copy_to_each", append(copies, drop())...)
 

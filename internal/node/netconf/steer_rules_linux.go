@@ -110,7 +110,7 @@ func (r steerRules) addChains() {
 }
 
 func (r steerRules) steeringFamily() steering.Family {
-	if r.f == ipv4 {
+	if r.f.isIPv4() {
 		return steering.IPv4
 	}
 	return steering.IPv6
@@ -179,7 +179,7 @@ const flagMayFragment = 0x100
 func (r steerRules) addTransmitChains() {
 	const dontFragment = 0x40
 	var transmit, afterOutput []exprs
-	if r.f == ipv4 {
+	if r.f.isIPv4() {
 		// Duplicating sets Don't Fragment, which would keep a long datagram from a pod with a smaller MTU.
 		transmit = append(transmit, rule(
 			loadHeader(ipv4Fragment, 1, register1), maskRegister(register1, dontFragment), equals(0),
@@ -238,7 +238,7 @@ func (r steerRules) addCommandChains() {
 }
 
 func (f family) headerSize() uint32 {
-	if f == ipv4 {
+	if f.isIPv4() {
 		return ipv4HeaderSize
 	}
 	return ipv6HeaderSize

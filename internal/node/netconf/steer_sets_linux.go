@@ -75,8 +75,10 @@ type steerSets struct {
 	// local and affinity have the ports with externalTrafficPolicy: Local and with sessionAffinity: ClientIP.
 	local, affinity *set
 	// serving maps a port to its list of endpoints on this node. slots maps a list and a number to an endpoint.
-	// listed pairs each list that sessionAffinity needs with its endpoints.
-	serving, slots, listed *set
+	serving, slots *set
+	// For sessionAffinity, affinitySlots is like slots and has the endpoints' IDs.
+	// affinityTargets maps a port and such an ID to the endpoint.
+	affinitySlots, affinityTargets *set
 
 	// Commands keep the following sets. Those that are keyed by the EtherType are flags.
 
@@ -93,7 +95,7 @@ type steerSets struct {
 	flows, justFound *set
 	// missed and justMissed have the flows for which all peers got a copy.
 	missed, justMissed *set
-	// clients maps a port and a client to its endpoint, for sessionAffinity.
+	// clients maps a port and a client to the ID of its endpoint, for sessionAffinity.
 	clients *set
 	// tried has the endpoints that new connections were translated to, and passed those that one was forwarded to.
 	// blocked has the lists with an endpoint that was tried in vain.
@@ -128,7 +130,9 @@ func (t *table) addSteerSets(f family) steerSets {
 		affinity: t.addSet("affinity_ports", servicePort),
 		serving:  t.addMap("serving", servicePort, id),
 		slots:    t.addMap("slots", concat(id, number), f.targetType()),
-		listed:   t.addSet("listed", concat(id, address, port)),
+
+		affinitySlots:   t.addMap("affinity_slots", concat(id, number), id),
+		affinityTargets: t.addMap("affinity_targets", concat(address, protocol, port, id), f.targetType()),
 
 		running:    expiring(t.addSet("running", flag), AddressLifetime),
 		down:       expiring(t.addSet("down", id), AddressLifetime),
@@ -140,9 +144,8 @@ func (t *table) addSteerSets(f family) steerSets {
 		justFound:  expiring(t.addSet("just_found", flow), foundLifetime),
 		missed:     expiring(t.addSet("missed", flow), missedLifetime),
 		justMissed: expiring(t.addSet("just_missed", flow), copyRoundTrip),
-		clients: expiring(
-			t.addMap("clients", concat(address, protocol, port, address), f.targetType()), affinityLifetime),
-		tried: expiring(t.addSet("tried", targetAndCPU), triedLifetime),
+		clients:    expiring(t.addMap("clients", concat(address, protocol, port, address), id), affinityLifetime),
+		tried:      expiring(t.addSet("tried", targetAndCPU), triedLifetime),
 		// passed outlasts tried, or an endpoint that gets no more connections would look blocked.
 		passed:      expiring(t.addSet("passed", targetAndCPU), triedLifetime+time.Second),
 		blocked:     expiring(t.addSet(blockedSet, id), BlockedLifetime),
@@ -287,8 +290,11 @@ func (s steerSets) addRoute(route steering.Route, tableID, targetsID uint32) {
 	}
 	if route.Affinity {
 		s.affinity.keys[key] = true
-		for _, target := range route.Targets {
-			s.listed.keys[numberKey(targetsID)+targetValue(target)] = true
+		for slot := range slotCount(len(route.Targets)) {
+			target := targetValue(route.Targets[slot%len(route.Targets)])
+			id := numberKey(crc32.ChecksumIEEE([]byte(target)))
+			s.affinitySlots.put(numberKey(targetsID, uint32(slot)), id)
+			s.affinityTargets.put(key+id, target)
 		}
 	}
 }

@@ -19,7 +19,7 @@ import (
 // steerTablePrefix, followed by the name of an interface, names a steering table.
 const steerTablePrefix = "berth-steer-"
 
-var steerFamilies = [...]family{steering.IPv4: ipv4, steering.IPv6: ipv6}
+var steerFamilies = [...]family{steering.IPv4: ipv4.implied(), steering.IPv6: ipv6.implied()}
 
 // SteerTable keeps the steering rules of one interface and family in step with a plan.
 // It is not safe for concurrent use.
