@@ -120,7 +120,8 @@ func waitEndpointsMetric(t *testing.T, n *lab.Node, s *site, pods int) {
 	t.Helper()
 	for i, addr := range s.addrs {
 		n.WaitMetric(t, lab.AgentPort, fmt.Sprintf(
-			`berth_steering_endpoints{address="%s",namespace="default",service="%s"} %d`, addr, serviceNames[i/2], pods))
+			`berth_steering_endpoints{address="%s",namespace="default",service="%s"} %d`,
+			addr, serviceNames[i/2], pods))
 	}
 }
 

@@ -139,7 +139,8 @@ func TestNoPacketLoopsWhileTablesDisagree(t *testing.T) {
 
 func hasNoTargets(t *testing.T, n *lab.Node) error {
 	for _, family := range []string{"ip", "ip6"} {
-		if listing := n.Run(t, "nft", "list", "map", family, "berth-steer-eth0", "serving"); strings.Contains(listing, "elements") {
+		listing := n.Run(t, "nft", "list", "map", family, "berth-steer-eth0", "serving")
+		if strings.Contains(listing, "elements") {
 			return fmt.Errorf("it has %s", listing)
 		}
 	}

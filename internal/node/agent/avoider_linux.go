@@ -118,7 +118,8 @@ func (v *avoider) run(ctx context.Context) {
 
 	saved := loadAvoiderState(v.file)
 	v.ports, v.monitor = saved.Ports, reachability.NewMonitor(saved.Nodes)
-	v.overrides, v.portsReadAt = nil, time.Time{}
+	v.overrides = nil
+	v.portsReadAt = time.Time{}
 	v.rulesDeleted.Store(true) // What the kernel has is unknown.
 	v.services.stale.Store(true)
 
@@ -159,7 +160,8 @@ func (v *avoider) updatePorts(ctx context.Context) (changed bool) {
 	v.portsReadAt = time.Now()
 
 	in := *v.inputs.Load()
-	previousPorts, previousNodes := v.ports, v.monitor.Nodes()
+	previousPorts := v.ports
+	previousNodes := v.monitor.Nodes()
 	v.ports = decideProxiedPorts(in, served, *v.isSteered.Load())
 	names := reachability.NodesToMonitor(v.ports, in.nodeName)
 	v.nodes.setWatching(ctx, v.source, len(names) > 0)

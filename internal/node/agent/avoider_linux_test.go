@@ -59,7 +59,8 @@ func (p *fakePeers) Replies() (replies []netip.Addr) {
 func (p *fakePeers) Apply(overrides []reachability.Override) (err error) {
 	p.locked(func() {
 		p.applies++
-		p.overrides, err = overrides, p.applyErr
+		p.overrides = overrides
+		err = p.applyErr
 	})
 	return err
 }
@@ -251,7 +252,8 @@ func TestProxiedPorts(t *testing.T) {
 		"partly steered":           {func(s *setup) { s.steered = []string{"n2"} }, pool},
 		"wholly steered":           {func(s *setup) { s.steered = []string{"n2", "n3"} }, ""},
 		"BGP alone is never steered": {func(s *setup) {
-			s.address.Announce, s.steered = []v1alpha1.Announcement{v1alpha1.AnnounceBGP}, []string{"n2", "n3"}
+			s.address.Announce = []v1alpha1.Announcement{v1alpha1.AnnounceBGP}
+			s.steered = []string{"n2", "n3"}
 		}, pool},
 		"source ranges":           {func(s *setup) { s.service.SourceRanges = ranges }, pool + " restricted"},
 		"not published":           {func(s *setup) { s.address.Published = false }, ""},
@@ -267,7 +269,8 @@ func TestProxiedPorts(t *testing.T) {
 		"ipMode VIP":              {func(s *setup) { s.onNodes = onNodes(false, plain) }, nodeAddr.String() + ":80"},
 		"ipMode VIP behind a NAT": {func(s *setup) { s.onNodes = onNodes(false, behindNAT) }, "203.0.113.7:80"},
 		"a port that the host has taken": {func(s *setup) {
-			s.onNodes, s.in.listeners = onNodes(false, plain), []v1alpha1.HostPort{{Protocol: "TCP", Port: 80}}
+			s.onNodes = onNodes(false, plain)
+			s.in.listeners = []v1alpha1.HostPort{{Protocol: "TCP", Port: 80}}
 		}, ""},
 	}
 	for name, test := range tests {
@@ -304,7 +307,8 @@ func TestProxiedPorts(t *testing.T) {
 }
 
 func TestEndpointsOfPortMergesSlices(t *testing.T) {
-	first, second := spreadSlice("n3", "n1", "n2"), spreadSlice("n1")
+	first := spreadSlice("n3", "n1", "n2")
+	second := spreadSlice("n1")
 	first.Endpoints[0].Conditions = discoveryv1.EndpointConditions{Ready: new(false), Terminating: new(true)}
 	first.Endpoints[1].Conditions.Ready = new(false)
 	first.Endpoints[2].Conditions.Ready = new(false)

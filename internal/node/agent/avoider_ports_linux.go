@@ -100,7 +100,8 @@ func (p *proxiedPorts) add(to netip.AddrPort, svc service, port v1alpha1.Service
 		ClientAffinity: svc.SessionAffinity == v1alpha1.SessionAffinityClientIP,
 	}
 	if restricted {
-		added.Restricted, added.Sources = true, svc.sourcePrefixes
+		added.Restricted = true
+		added.Sources = svc.sourcePrefixes
 	}
 	endpoints := p.served.portEndpoints(svc, port, to.Addr())
 	added.Endpoints = make([]reachability.Endpoint, 0, len(endpoints))

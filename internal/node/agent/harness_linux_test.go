@@ -60,7 +60,9 @@ func newTestAgent(t *testing.T, api *fakeAPI, stateDir string) *testAgent {
 	a.steerKernel = &fakeSteerKernel{}
 	a.steerer.kernel = a.steerKernel
 	a.peers = &fakePeers{}
-	a.avoider.pinger, a.avoider.overrider, a.avoider.deleteFlows = a.peers, a.peers, a.peers.deleteFlows
+	a.avoider.pinger = a.peers
+	a.avoider.overrider = a.peers
+	a.avoider.deleteFlows = a.peers.deleteFlows
 	a.gate.httpGet = func(context.Context, string) (int, string) {
 		if a.kubeProxyLags.Load() {
 			return http.StatusServiceUnavailable, ""
@@ -113,6 +115,8 @@ func (a *testAgent) settle() {
 		switch {
 		case isSignaled(a.source.snapshotNeeded):
 			a.runTask(a.t.Context(), taskReconcile)
+		case isSignaled(a.steerer.changed):
+			a.runTask(a.t.Context(), taskReport)
 		case !isSignaled(a.source.deltaReady):
 			return
 		case a.neverUsesDeltas:

@@ -15,6 +15,7 @@ import (
 
 	"berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/model"
+	"berth.dev/berth/internal/node/steering"
 )
 
 // Two agents watch the same random changes. One applies deltas where it can, and the other always reconciles in full.
@@ -49,6 +50,9 @@ func compareAgents(t *testing.T, random *rand.Rand, steps int) int {
 	full := startTestAgent(t, changes.api, t.TempDir())
 	full.neverUsesDeltas = true
 	agents := []*testAgent{incremental, full}
+	for _, a := range agents {
+		a.setPeers(testPeer("n2", steering.Up))
+	}
 
 	if changes.oneIn(3) {
 		for _, a := range agents {
@@ -70,8 +74,8 @@ func compareAgents(t *testing.T, random *rand.Rand, steps int) int {
 			}
 			a.settle()
 		}
-		// This lets each endpoint gate ask kube-proxy again.
-		time.Sleep(2 * gateCheckInterval)
+		// This lets each endpoint gate ask kube-proxy again, and each steerer's longest pause end.
+		time.Sleep((longPauseFactor + 1) * minQuietPeriod)
 		for _, a := range agents {
 			a.settle()
 		}
@@ -91,6 +95,7 @@ func describeOutcome(t *testing.T, a *testAgent) string {
 	outcome, err := json.MarshalIndent(map[string]any{
 		"node":      a.plane.state,
 		"prober":    fmt.Sprintf("%+v", a.plane.state.Prober),
+		"steering":  a.steerKernel.routes(),
 		"report":    a.reportWriter.desired.Load(),
 		"stateFile": afterRestart.load(),
 	}, "", " ")
@@ -177,10 +182,11 @@ func (c randomChanges) address() *v1alpha1.Address {
 
 func (c randomChanges) service() v1alpha1.ServiceUse {
 	use := v1alpha1.ServiceUse{
-		Namespace: "a",
-		Name:      c.serviceName(),
-		Local:     c.oneIn(2),
-		Ports:     []v1alpha1.ServicePort{{Protocol: "TCP", Port: 80 + c.random.Int32N(2), NodePort: 30080}},
+		SessionAffinity: v1alpha1.SessionAffinityNone,
+		Namespace:       "a",
+		Name:            c.serviceName(),
+		Local:           c.oneIn(2),
+		Ports:           []v1alpha1.ServicePort{{Protocol: "TCP", Port: 80 + c.random.Int32N(2), NodePort: 30080}},
 	}
 	if c.oneIn(4) {
 		use.SourceRanges = []string{"198.18.0.0/16"}

@@ -109,7 +109,8 @@ func (in segmentInputs) wasRouted(family steering.Family, a *allocation) bool {
 // advertisement returns what the node says of itself, but for the parts that depend on each family's plan.
 func (in segmentInputs) advertisement() steering.Advertisement {
 	var addrs []netip.Addr
-	faulty, unselected := map[netip.Addr]bool{}, map[netip.Addr]bool{}
+	faulty := map[netip.Addr]bool{}
+	unselected := map[netip.Addr]bool{}
 	for _, a := range in.allocations {
 		addrs = append(addrs, a.addr)
 		if !in.proxy.Forwarding || in.filterFailed || in.deliveryFaultOf(a).Confirmed || in.blocked[a.addr] {
@@ -169,8 +170,9 @@ func (in segmentInputs) obstacle(family steering.Family, nextHop netip.Addr) (re
 			in.iface.Name + " for other nodes to send to. Give it one, or " + orTurnOff + "."
 	case in.refusals[family] != nil:
 		cause := firstLine(in.refusals[family])
-		return model.SteeringUnsupported, "The kernel refuses the rules: " + cause[:min(len(cause), maxMessageLength/2)] +
-			". Use Linux 5.4 or later with the modules nft_dup_ipv4, nft_dup_ipv6, nft_hash, nft_numgen and nft_limit."
+		cause = cause[:min(len(cause), maxMessageLength/2)]
+		return model.SteeringUnsupported, "The kernel refuses the rules: " + cause + ". Use Linux 5.4 or later " +
+			"with the modules nft_dup_ipv4, nft_dup_ipv6, nft_hash, nft_numgen and nft_limit."
 	default:
 		return "", ""
 	}
@@ -215,7 +217,8 @@ func (in segmentInputs) addRoutes(d *familyDecision, a *allocation) {
 	if in.shouldSteer(a) {
 		plan = d.planner.Route
 	}
-	reachesAll, declines := true, false
+	reachesAll := true
+	declines := false
 	for _, s := range a.services {
 		pods := 0
 		for _, port := range s.Ports {

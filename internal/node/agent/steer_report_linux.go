@@ -158,6 +158,7 @@ func (s *steerer) collectMetrics(emit metrics.Emit) {
 		}
 	}
 	for _, pods := range slices.Concat(result.servedPods...) {
-		emit(steeringEndpointsMetric, float64(pods.count), pods.addr.String(), pods.service.Namespace, pods.service.Name)
+		emit(steeringEndpointsMetric, float64(pods.count),
+			pods.addr.String(), pods.service.Namespace, pods.service.Name)
 	}
 }

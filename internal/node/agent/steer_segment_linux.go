@@ -52,7 +52,8 @@ func (s *segment) SetPeers(peers []steering.Peer) {
 	previous := s.peers
 	s.peers = peers
 	for _, family := range steering.Families {
-		wasDown, isDown := downNodes(previous, family), downNodes(peers, family)
+		wasDown := downNodes(previous, family)
+		isDown := downNodes(peers, family)
 		if slices.Equal(wasDown, isDown) {
 			continue
 		}

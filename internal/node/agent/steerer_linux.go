@@ -177,8 +177,9 @@ func (s *steerer) maintain() {
 			s.services.stale.Store(true)
 		}
 		for _, addr := range newlyBlocked {
-			s.log.Warn("this node drops clients' connections to its own pods, so it takes no steered ones for a while; "+
-				"a NetworkPolicy or a firewall must admit the clients' addresses", "interface", name, "address", addr)
+			s.log.Warn("this node drops clients' connections to its own pods, so it takes no steered ones for a "+
+				"while; a NetworkPolicy or a firewall must admit the clients' addresses",
+				"interface", name, "address", addr)
 		}
 	}
 }

@@ -123,7 +123,8 @@ func (t *table) addOverrideAffinity(rules *overrideRules, f family, overrides []
 		}
 	}
 
-	offered, refused := t.addPortSet("offered", f), t.addPortSet("refused", f)
+	offered := t.addPortSet("offered", f)
+	refused := t.addPortSet("refused", f)
 	moved := t.addSet("moved"+f.suffix, f.portKeyTypeWith(f.addressType))
 	offered.timeout, refused.timeout, moved.timeout = offeredLifetime, refusedLifetime, movedLifetime
 	offered.size, refused.size, moved.size = maxAffinityElements, maxAffinityElements, maxAffinityElements

@@ -198,9 +198,11 @@ func forPossiblyOpeningPackets(parts ...exprs) []exprs {
 // https://www.rfc-editor.org/rfc/rfc792
 // https://www.rfc-editor.org/rfc/rfc4443#section-3
 func (f family) forICMPErrors(parts ...exprs) (rules []exprs) {
-	protocol, types := byte(unix.IPPROTO_ICMP), []byte{3, 11, 12}
+	protocol := byte(unix.IPPROTO_ICMP)
+	types := []byte{3, 11, 12}
 	if !f.isIPv4() {
-		protocol, types = unix.IPPROTO_ICMPV6, []byte{1, 2, 3, 4}
+		protocol = unix.IPPROTO_ICMPV6
+		types = []byte{1, 2, 3, 4}
 	}
 	for _, errorType := range types {
 		rules = append(rules, rule(isProtocol(protocol), icmpIs(icmpType, errorType), rule(parts...)))

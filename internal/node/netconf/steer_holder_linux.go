@@ -49,7 +49,8 @@ func (r steerRules) addHolderChains() {
 	forgetFlow := rule(f.loadFlowKey(), loadPriority(node), deleteFromMap(r.flows, node))
 	lookUpFlow := rule(f.loadFlowKey(), setPriorityFrom(r.flows))
 	sendToCached := rule(
-		f.loadFlowKey(), loadPriority(node), updateMap(r.flows, node), f.setMessage(steering.Cached), goTo(forwardChain))
+		f.loadFlowKey(), loadPriority(node), updateMap(r.flows, node),
+		f.setMessage(steering.Cached), goTo(forwardChain))
 
 	// Under sessionAffinity a new flow is searched for too, since another node may have its client.
 	r.addChain("opening", forgetFlow, rule(f.destinationPortIn(r.affinity), goTo(askChain)), goTo(assignChain))
@@ -75,7 +76,8 @@ func (r steerRules) addHolderChains() {
 			f.loadFlowKey(), loadPriority(node), updateMap(r.flows, node)),
 		drop())
 
-	lastOffer, lastAsk := steering.Offer(steering.MaxOffers), steering.Ask(steering.MaxAsks)
+	lastOffer := steering.Offer(steering.MaxOffers)
+	lastAsk := steering.Ask(steering.MaxAsks)
 	r.addChain(returnedChain,
 		rule(f.messageIs(steering.Cached.Returned()), forgetFlow),
 		rule(f.messageIs(steering.Cached.Returned()), goTo(askChain)),
@@ -103,7 +105,8 @@ func (r steerRules) addPickChains() {
 				attempts = append(attempts, rule(try, returnFromChain()))
 			}
 			r.addChain(name, append(attempts, setPriority(nodeValue(steering.Self)))...)
-			dispatch[byClient] = append(dispatch[byClient], rule(priorityBitsAre(kindMask, tableKind(count)), goTo(name)))
+			hasCount := priorityBitsAre(kindMask, tableKind(count))
+			dispatch[byClient] = append(dispatch[byClient], rule(hasCount, goTo(name)))
 		}
 		dispatch[byClient] = append(dispatch[byClient], setPriority(nodeValue(steering.KubeProxy)))
 	}

@@ -106,8 +106,12 @@ type steerSets struct {
 
 func (t *table) addSteerSets(f family) steerSets {
 	concat := nftables.MustConcatSetType
-	id, port, protocol := nftables.TypeClassID, nftables.TypeInetService, nftables.TypeInetProto
-	number, flag, address := nftables.TypeMark, nftables.TypeEtherType, f.addressType
+	id := nftables.TypeClassID
+	port := nftables.TypeInetService
+	protocol := nftables.TypeInetProto
+	number := nftables.TypeMark
+	flag := nftables.TypeEtherType
+	address := f.addressType
 	servicePort := concat(address, protocol, port)
 	flow := concat(address, protocol, port, address, port)
 	targetAndCPU := concat(address, port, number)

@@ -183,7 +183,8 @@ func (w *tableWriter) updateElements(sets []*set, before, after *table) error {
 	}
 	for _, s := range sets {
 		handle := w.setHandle(s)
-		oldSet, newSet := before.findSet(s.name), after.findSet(s.name)
+		oldSet := before.findSet(s.name)
+		newSet := after.findSet(s.name)
 		// Deleting comes first, because the kernel changes a value only by deleting its element and adding it again.
 		deleted := oldSet.elementsNotIn(newSet)
 		for i := range deleted {

@@ -83,7 +83,8 @@ func (m *Monitor) SetNodes(addrs map[string]netip.Addr) {
 	for _, node := range m.nodes {
 		previous[node.Name] = node
 	}
-	m.nodes, m.witness = nil, nil
+	m.nodes = nil
+	m.witness = nil
 	for _, name := range slices.Sorted(maps.Keys(addrs)) {
 		node := previous[name]
 		if node == nil || node.Addr != addrs[name] {
@@ -201,7 +202,8 @@ func (m *Monitor) canBlameSilentNodes(answered []netip.Addr) bool {
 }
 
 func (n *monitoredNode) recordAnswer() {
-	n.misses, n.sharedMisses = 0, 0
+	n.misses = 0
+	n.sharedMisses = 0
 	n.answers = min(n.answers+1, answersUntilUp)
 	if n.State != Down || n.answers == answersUntilUp {
 		n.State = Up

@@ -33,7 +33,8 @@ func newNetwork(t *testing.T, size int) *network {
 	addrs := map[string]netip.Addr{}
 	for i := range size {
 		addr := netip.AddrFrom4([4]byte{192, 0, 2, byte(i)})
-		n.names[addr], addrs[nodeName(i)] = nodeName(i), addr
+		n.names[addr] = nodeName(i)
+		addrs[nodeName(i)] = addr
 	}
 	n.SetNodes(addrs)
 	return n
@@ -115,7 +116,8 @@ func TestNodesThatDieOneAfterAnotherAreAllDown(t *testing.T) {
 func TestANodeStaysDownUntilKubernetesHasHadTimeToNotice(t *testing.T) {
 	n := newNetwork(t, 2)
 	n.requireDown(time.Second)
-	n.silent["n000"], n.apiDown = true, true
+	n.silent["n000"] = true
+	n.apiDown = true
 	n.requireDown(2*maxDownTime, "n000")
 	n.apiDown = false
 	n.requireDown(maxDownTime-time.Second, "n000")
@@ -124,7 +126,8 @@ func TestANodeStaysDownUntilKubernetesHasHadTimeToNotice(t *testing.T) {
 }
 
 func TestSetNodesKeepsStatesUnlessTheAddressChanges(t *testing.T) {
-	first, second := netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")
+	first := netip.MustParseAddr("192.0.2.1")
+	second := netip.MustParseAddr("2001:db8::1")
 	m := NewMonitor([]Node{{"gone", first, Down}, {"kept", first, Down}, {"moved", first, Down}})
 	m.SetNodes(map[string]netip.Addr{"kept": first, "moved": second, "new": second})
 	want := []Node{{"kept", first, Down}, {"moved", second, Unknown}, {"new", second, Unknown}}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"berth.dev/berth/internal/node/failover/election"
+	"berth.dev/berth/internal/node/steering"
 )
 
 const defaultSchedules = 2000
@@ -58,7 +59,7 @@ var linkFaults = []fault{
 	},
 	func(s *sim) func() { return s.startDropping(isolate(s.randomNode())) },
 	func(s *sim) func() {
-		kind := election.Kind(1 + s.random.IntN(int(election.BidMessage)))
+		kind := election.Kind(1 + s.random.IntN(int(election.SteeringTestReply)))
 		return s.startDropping(dropKinds(kind))
 	},
 	func(s *sim) func() {
@@ -123,7 +124,12 @@ func (s *sim) injectFaults(count int, faults []fault) {
 func TestFaultSchedules(t *testing.T) {
 	for seed := range *schedules {
 		passed := t.Run("seed="+strconv.Itoa(seed), func(t *testing.T) {
-			s := newSim(t, uint64(seed), 2+seed%9, 1+seed%7).boot()
+			s := newSim(t, uint64(seed), 2+seed%9, 1+seed%7)
+			// In some schedules the nodes steer, all of them or beside one of a release that does not.
+			if seed%4 >= 2 {
+				s.steerOn(s.nodes[seed/4%2:]...)
+			}
+			s.boot()
 			connected := seed%2 == 0
 			if connected {
 				s.injectFaults(6, nodeFaults)
@@ -146,6 +152,7 @@ func TestFaultSchedules(t *testing.T) {
 				// It then has to wait for the next periodic announcement.
 				s.runUntilServed(20*time.Second, "after the last fault")
 			})
+			s.requireSteeringAgrees("after the last fault")
 			if seed%5 == 0 {
 				s.runFor(lostGatewayPenalty)
 				outages[s.random.IntN(len(outages))](s)
@@ -165,7 +172,11 @@ func TestLargeLinks(t *testing.T) {
 	}
 	for _, size := range sizes {
 		t.Run(strconv.Itoa(size.nodes)+"x"+strconv.Itoa(size.addresses), func(t *testing.T) {
-			s := newSim(t, 1, size.nodes, size.addresses).boot()
+			s := newSim(t, 1, size.nodes, size.addresses)
+			if size.nodes <= steering.MaxPeers {
+				s.steerOn(s.nodes...)
+			}
+			s.boot()
 			s.runFor(6 * time.Second)
 			s.requireBoundedTraffic()
 

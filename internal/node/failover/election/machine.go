@@ -256,7 +256,6 @@ func (m *Machine) Tick(now Time) {
 	}
 	m.advanceClock(now)
 	m.tickMonitors()
-	m.tickMembers()
 	m.tickAudit()
 	for len(m.timers) > 0 && m.timers[0].due <= now {
 		m.onTimer(m.timers[0])
@@ -265,6 +264,7 @@ func (m *Machine) Tick(now Time) {
 	m.tickGateway()
 	m.tickSuspects()
 	m.tickTakeovers()
+	m.tickMembers()
 	m.updateMonitors()
 }
 

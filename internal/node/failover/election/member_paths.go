@@ -180,7 +180,8 @@ func (m *Machine) noteMemberFrame(frame Frame) {
 		m.retest(other)
 	}
 	for _, family := range steering.Families {
-		if test := &other.tests[family]; other.Paths[family] == steering.Down {
+		if other.Paths[family] == steering.Down {
+			test := &other.tests[family]
 			m.setTestDue(test, min(test.due, max(m.now, test.sentAt+testRetryInterval)))
 		}
 	}

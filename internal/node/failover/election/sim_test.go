@@ -12,6 +12,7 @@ import (
 
 	"berth.dev/berth/internal/node/failover/election"
 	"berth.dev/berth/internal/node/failover/packet"
+	"berth.dev/berth/internal/node/steering"
 )
 
 const (
@@ -75,6 +76,9 @@ type node struct {
 	maxClaimPriority election.Priority
 	// tornDown is true if the node has lost its forwarding rules.
 	tornDown bool
+	// steers is true if the node has pods and steers. peers has what its steering rules and their state file know.
+	steers bool
+	peers  []steering.Peer
 
 	// agent is nil while no agent runs.
 	agent  *election.Machine
@@ -187,6 +191,7 @@ func (s *sim) startAgent(n *node) {
 	}
 	n.agent = election.New(s.now, s.config(n), adopted)
 	n.wakeAt = never
+	s.startSteering(n)
 	s.runAgent(n)
 }
 
@@ -224,6 +229,7 @@ func (s *sim) powerOff(n *node) {
 	s.killAgent(n)
 	n.powered = false
 	clear(n.kernelAddrs)
+	n.peers = nil
 }
 
 func (s *sim) powerOn(n *node) {
@@ -263,6 +269,9 @@ func (s *sim) runAgent(n *node) {
 	out := n.agent.TakeOutput()
 	for _, addr := range out.Changed {
 		s.setKernelAddr(n, addr, n.agent.Holds(addr))
+	}
+	if out.MembersChanged {
+		n.peers = n.agent.Members()
 	}
 	for _, frame := range out.Send {
 		n.sent++
@@ -374,7 +383,7 @@ func (s *sim) answerAsSwitch(from *node, frame election.Frame) {
 func (s *sim) transmit(from *node, frame election.Frame) election.Frame {
 	// Only kernels read these, and they write the replies.
 	if frame.Kind == election.EchoRequest || frame.Kind == election.TCPProbe || frame.Kind == election.Evict ||
-		frame.From.ID == 0 {
+		frame.Kind == election.SteeringTest || frame.From.ID == 0 {
 		frame.Peer = from.mac
 		return frame
 	}
@@ -406,6 +415,10 @@ func (s *sim) arrive(from, to *node, frame election.Frame) {
 	}
 	if frame.Kind == election.TCPProbe && !to.tornDown {
 		s.send(to, election.Frame{Kind: election.TCPProbeReply, Peer: from.mac, Addr: frame.Addr})
+	}
+	if frame.Kind == election.SteeringTest {
+		s.returnTest(from, to, frame)
+		return
 	}
 	if frame.Kind == election.Evict && to.agent == nil {
 		s.setKernelAddr(to, frame.Addr, false)

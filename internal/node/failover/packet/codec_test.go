@@ -9,8 +9,10 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	"go4.org/netipx"
 
 	"berth.dev/berth/internal/node/failover/election"
+	"berth.dev/berth/internal/node/steering"
 )
 
 var (
@@ -28,7 +30,7 @@ var (
 		LostGateway: true,
 		HeldFor:     25600 * time.Millisecond,
 	}
-	compareAddrs = cmpopts.EquateComparable(netip.Addr{})
+	compareAddrs = cmpopts.EquateComparable(netip.Addr{}, netipx.IPRange{})
 )
 
 // version1 is the wire format as released. Adjacent releases work side by side only while these hold.
@@ -74,6 +76,16 @@ var version1 = map[string]struct {
 		},
 		"ffffffffffff 020000000001 88b5 62727468 01 02 0a0b0c0d 1122334455667788 020000000002 003c" +
 			strings.Repeat("00", 20),
+	},
+	"steering advertisement": {
+		election.Frame{Kind: election.SteeringAdvertisement, From: sender, Advertisement: &steering.Advertisement{
+			Name:         "n1",
+			NextHops:     [2]netip.Addr{steering.IPv4: testInterface.Gateway},
+			HasEndpoints: true,
+			Unselected:   []netipx.IPRange{netipx.IPRangeFrom(addrIPv4, addrIPv4.Next())},
+		}},
+		"ffffffffffff 020000000001 88b5 62727468 01 05 0a0b0c0d 1122334455667788 01 026e31 04c0000201 00 00" +
+			"01 04c00002c8 04c00002c9" + strings.Repeat("00", 6),
 	},
 	"bid message": {
 		election.Frame{Kind: election.BidMessage, Addr: addrIPv4, From: sender, Bid: holdingBid},
