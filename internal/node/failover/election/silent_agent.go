@@ -37,7 +37,9 @@ func (m *Machine) detectProxy(holder *peer) {
 		return
 	}
 	echoesStopped := holder.answersEchoes && holder.unansweredEchoes > detectMultiplier
-	if echoesStopped && m.isAgentSilent(holder) {
+	// If ARP and NDP go unanswered too, it may be this node that is cut off.
+	lastProbeAnswered := holder.silentSince == never
+	if echoesStopped && lastProbeAnswered && m.isAgentSilent(holder) {
 		holder.proxied = true
 		m.declareDown(holder, m.now-holder.agentSeenAt)
 	}
