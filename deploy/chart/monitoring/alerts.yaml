@@ -60,6 +60,14 @@ groups:
         annotations:
           summary: Addresses have failed over repeatedly in the last 30 minutes.
           description: A node or link is flapping. On a lossy link, raise the Pool's failoverTimeout.
+      - alert: BerthSteeringFails
+        # A node that cannot steer at all raises no alert, because its data plane or its cloud usually rules that out.
+        expr: count by (node) (berth_steering_peer{state="failed"} == 1)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: berth's test packets do not reach the node {{ $labels.node }}.
+          description: Connections to its pods will not survive a move of their address. berth doctor gives the fix.
       - alert: BerthCloudErrors
         expr: >-
           sum(rate(berth_cloud_requests_total{code=~"none|401|403|429|5.."}[10m]))

@@ -20,6 +20,8 @@ tests:
       - {series: 'berth_failover_seconds_count{instance="e"}', values: 0x10 1x30}
       - {series: 'berth_failover_seconds_count{instance="f"}', values: 0x10 1x30}
       - {series: 'berth_failover_seconds_count{instance="g"}', values: 0x10 1x30}
+      - {series: 'berth_steering_peer{instance="a",node="n2",state="failed"}', values: 1x1 stale}
+      - {series: 'berth_steering_peer{instance="a",node="n2",state="up"}', values: _x2 1x38}
       - {series: 'berth_cloud_requests_total{code="200"}', values: 0+10x40}
       - {series: 'berth_cloud_requests_total{code="404"}', values: 0+20x40}
       - {series: 'berth_bgp_session_up{instance="a",router="core"}', values: 1x40}
@@ -42,6 +44,8 @@ tests:
       - {series: 'berth_address_held{instance="b",address="192.0.2.200"}', values: 1x40}
       - {series: 'berth_address_held{instance="c",address="192.0.2.200"}', values: 1x40}
       - {series: 'berth_failover_seconds_count{instance="b"}', values: 0+1x40}
+      - {series: 'berth_steering_peer{instance="b",node="n3",state="failed"}', values: 1x40}
+      - {series: 'berth_steering_peer{instance="c",node="n3",state="failed"}', values: 1x40}
       - {series: 'berth_cloud_requests_total{code="200"}', values: 0+1x40}
       - {series: 'berth_cloud_requests_total{code="429"}', values: 0+2x40}
       - {series: 'berth_bgp_session_up{instance="b",router="core"}', values: 0x40}
@@ -57,6 +61,7 @@ tests:
           - {labels: '{alertname="BerthAddressConflict"}', value: 1}
           - {labels: '{alertname="BerthTwoHolders"}', value: 1}
           - {labels: '{alertname="BerthFrequentFailovers"}', value: 1}
+          - {labels: '{alertname="BerthSteeringFails"}', value: 1}
           - {labels: '{alertname="BerthCloudErrors"}', value: 1}
           - {labels: '{alertname="BerthBGPSessionDown"}', value: 1}
     alert_rule_test:
