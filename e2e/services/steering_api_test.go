@@ -67,3 +67,29 @@ func TestSteeringOffNeedsNoQuotes(t *testing.T) {
 	}
 	waitAddresses(t, web, addr)
 }
+
+func TestLocalServicesWithDifferentPodsShareAnAddress(t *testing.T) {
+	addr := ip("198.18.31.1")
+	pool := cluster.AddPool(t, "lan", addr.String())
+	shareLocal := combine(annotate(model.AnnotationShare, "edge"), lab.Local)
+	web := cluster.Deploy(t, "web", shareLocal, n1)
+	waitAddresses(t, web, addr)
+	mail := cluster.Deploy(t, "mail", combine(shareLocal, withPorts(lab.TCP(25))), n2)
+	waitAddresses(t, mail, addr)
+	for port, svc := range map[uint16]*lab.Service{80: web, 25: mail} {
+		if seen := waitReachable(t, svc, addr, port).Client; seen != cluster.Client.IPv4 {
+			t.Errorf("the pod of %s saw %s, want the client's own %s", svc.Name, seen, cluster.Client.IPv4)
+		}
+		waitReady(t, svc, model.ReasonServing)
+	}
+
+	t.Log("without steering both keep the address, and the one with no pod on the holder says so")
+	unserved := mail
+	if cluster.WaitHolder(t, addr) == n2 {
+		unserved = web
+	}
+	cluster.Update(t, pool, func() { pool.Spec.Steering = v1alpha1.SteeringOff })
+	waitNotReady(t, unserved, model.ReasonNoEndpoints, "steering: Off", "stop sharing")
+	waitAddresses(t, web, addr)
+	waitAddresses(t, mail, addr)
+}
