@@ -35,8 +35,7 @@ type segment struct {
 	// refusals holds why the kernel has refused a family's table, and refusedAt when.
 	refusals  [len(steering.Families)]error
 	refusedAt time.Time
-	// blockedAt holds when each address was last found among the tables' BlockedPorts.
-	blockedAt map[netip.Addr]time.Time
+	blocks    blockedAddresses
 }
 
 func (s *segment) Advertisement() *steering.Advertisement { return s.advertisement.Load() }
@@ -168,12 +167,7 @@ func (s *segment) noteChangedAddresses(before, after steering.Plan) {
 // addresses have turned out to be blocked.
 func (s *segment) maintain() (needsPlan bool, newlyBlocked []netip.Addr) {
 	s.renew()
-	for addr, blockedAt := range s.blockedAt {
-		if time.Since(blockedAt) > netconf.BlockedLifetime {
-			delete(s.blockedAt, addr)
-			needsPlan = true
-		}
-	}
+	needsPlan = s.blocks.expire(time.Now())
 	for _, family := range steering.Families {
 		if s.refusals[family] != nil && time.Since(s.refusedAt) > refusalRetryInterval {
 			s.refusals[family] = nil
@@ -187,8 +181,7 @@ func (s *segment) maintain() (needsPlan bool, newlyBlocked []netip.Addr) {
 		}
 		for _, port := range s.tables[family].BlockedPorts() {
 			// Under externalTrafficPolicy: Local, the rules have left the port to kube-proxy on this node.
-			if _, known := s.blockedAt[port.Addr()]; !known && !port.Local {
-				s.blockedAt[port.Addr()] = time.Now()
+			if !port.Local && s.blocks.add(port.Addr(), time.Now()) {
 				newlyBlocked = append(newlyBlocked, port.Addr())
 			}
 		}

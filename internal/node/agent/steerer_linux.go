@@ -80,7 +80,7 @@ func (s *steerer) segment(name string) *segment {
 	added := &segment{
 		onPeersChanged: s.onPeersChanged,
 		commands:       s.kernel.newCommands(name),
-		blockedAt:      map[netip.Addr]time.Time{},
+		blocks:         blockedAddresses{},
 	}
 	for _, family := range steering.Families {
 		added.tables[family] = s.kernel.newTable(name, family)
@@ -228,10 +228,7 @@ func isNamed(name string) func(netconf.Interface) bool {
 func (s *steerer) planSegment(seg *segment, in segmentInputs) (committed bool) {
 	in.peers = seg.Peers()
 	in.portSecurity = s.kernel.hasPortSecurity()
-	in.blocked = map[netip.Addr]bool{}
-	for addr := range seg.blockedAt {
-		in.blocked[addr] = true
-	}
+	in.blocked = seg.blocks.current()
 	settings := netconf.SteerSettings{
 		InterfaceIndex: in.iface.Index,
 		MAC:            in.iface.HardwareAddr(),

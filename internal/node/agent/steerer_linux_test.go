@@ -252,5 +252,12 @@ func TestNodeWithBlockedPodsDeclinesForAWhile(t *testing.T) {
 		a.steerKernel.with(func(s *fakeSteerState) { s.blocked = nil })
 		time.Sleep(netconf.BlockedLifetime + netconf.RenewInterval)
 		a.requireBuckets(steering.Self, steering.FirstPeer)
+
+		// The second time, it declines for longer.
+		a.steerKernel.with(func(s *fakeSteerState) { s.blocked = []steering.Port{port} })
+		time.Sleep(netconf.RenewInterval)
+		a.steerKernel.with(func(s *fakeSteerState) { s.blocked = nil })
+		time.Sleep(2 * netconf.BlockedLifetime)
+		a.requireBuckets(steering.FirstPeer)
 	})
 }
