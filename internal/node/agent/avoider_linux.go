@@ -74,7 +74,6 @@ func newAvoider(source *apiSource, file *stateFile, log *slog.Logger) *avoider {
 	v.nodes.watch = source.clients.nodeWatch("metadata.name!=" + source.nodeName)
 	v.nodes.convert = func(node *corev1.Node) ([]netip.Addr, bool) { return kube.NodeFromAPI(node).InternalIPs, true }
 	v.nodes.onChange = func([]netip.Addr) { v.services.invalidate() }
-	v.setSteered(func(netip.Addr, string) bool { return false })
 	v.result.Store(&avoiderResult{})
 	return v
 }
@@ -96,7 +95,8 @@ func (v *avoider) configure(in inputs) {
 	}
 }
 
-// setSteered tells the avoider what it may leave to steering. The function's answers must never change.
+// setSteered tells the avoider what it may leave to steering. Until the first call, it goes on with its saved ports.
+// The function's answers must never change.
 func (v *avoider) setSteered(isSteered steeredFunc) {
 	v.isSteered.Store(&isSteered)
 	v.services.invalidate()
@@ -154,7 +154,8 @@ func (v *avoider) updatePorts(ctx context.Context) (changed bool) {
 	}
 	v.services.stale.Store(false)
 	served, known := v.source.servedServices()
-	if !known {
+	isSteered := v.isSteered.Load()
+	if !known || isSteered == nil {
 		return false
 	}
 	v.portsReadAt = time.Now()
@@ -162,7 +163,7 @@ func (v *avoider) updatePorts(ctx context.Context) (changed bool) {
 	in := *v.inputs.Load()
 	previousPorts := v.ports
 	previousNodes := v.monitor.Nodes()
-	v.ports = decideProxiedPorts(in, served, *v.isSteered.Load())
+	v.ports = decideProxiedPorts(in, served, *isSteered)
 	names := reachability.NodesToMonitor(v.ports, in.nodeName)
 	v.nodes.setWatching(ctx, v.source, len(names) > 0)
 	if addrs, known := v.probeAddresses(in.cluster.Node, names); known {

@@ -19,6 +19,7 @@ import (
 	"berth.dev/berth/internal/core/model"
 	"berth.dev/berth/internal/node/netconf"
 	"berth.dev/berth/internal/node/reachability"
+	"berth.dev/berth/internal/node/steering"
 )
 
 // fakePeers stands in for the other nodes, and for the avoider's part of the kernel.
@@ -134,7 +135,7 @@ func newSpreadCluster(t *testing.T) *fakeAPI {
 // startAgentAndKillN3 returns an agent that has just begun to avoid n3.
 func startAgentAndKillN3(t *testing.T, api *fakeAPI, stateDir string) *testAgent {
 	a := startTestAgent(t, api, stateDir)
-	a.peers.requireTargets(t, time.Second)
+	a.peers.requireTargets(t, peerSearchPeriod+time.Second)
 	a.peers.locked(func() { a.peers.dead = n3Addr })
 	a.peers.requireTargets(t, 1100*time.Millisecond, "198.19.1.2:8080", "198.19.2.2:8080")
 	return a
@@ -198,10 +199,16 @@ func TestAvoiderRestartsWithoutTheAPI(t *testing.T) {
 
 func TestAvoiderIsIdleWhileEverythingIsSteered(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := startAgentAndKillN3(t, newSpreadCluster(t), t.TempDir())
-		a.avoider.setSteered(func(netip.Addr, string) bool { return true })
+		api := newSpreadCluster(t)
+		a := startAgentAndKillN3(t, api, t.TempDir())
+		n3 := testPeer("n3", steering.Down)
+		n3.Node++
+		a.setPeers(testPeer("n2", steering.Up), n3)
 		a.peers.requireTargets(t, time.Second)
 		a.peers.locked(func() { a.peers.pings = 0 })
+
+		// Nor does a new Service wake it, while the steerer has yet to learn of that.
+		api.put("addresses", addressObject(spreadAddr.Next(), spreadService()))
 		time.Sleep(time.Minute)
 		synctest.Wait()
 		_, err := os.Stat(a.avoider.file.path())
@@ -232,7 +239,7 @@ func TestProxiedPorts(t *testing.T) {
 		address   v1alpha1.AddressSpec
 		onNodes   *v1alpha1.NodeServiceSpec
 		nodeNames []string
-		steered   []string
+		steered   bool
 	}
 	onNodes := func(forward bool, own v1alpha1.NodeAddress) *v1alpha1.NodeServiceSpec {
 		other := v1alpha1.NodeAddress{Node: "n3", Address: n3Addr.String()}
@@ -249,11 +256,10 @@ func TestProxiedPorts(t *testing.T) {
 		want string
 	}{
 		"layer 2 without steering": {func(*setup) {}, pool},
-		"partly steered":           {func(s *setup) { s.steered = []string{"n2"} }, pool},
-		"wholly steered":           {func(s *setup) { s.steered = []string{"n2", "n3"} }, ""},
+		"steered":                  {func(s *setup) { s.steered = true }, ""},
 		"BGP alone is never steered": {func(s *setup) {
 			s.address.Announce = []v1alpha1.Announcement{v1alpha1.AnnounceBGP}
-			s.steered = []string{"n2", "n3"}
+			s.steered = true
 		}, pool},
 		"source ranges":           {func(s *setup) { s.service.SourceRanges = ranges }, pool + " restricted"},
 		"not published":           {func(s *setup) { s.address.Published = false }, ""},
@@ -292,7 +298,7 @@ func TestProxiedPorts(t *testing.T) {
 			}
 
 			var got string
-			isSteered := func(_ netip.Addr, nodeName string) bool { return slices.Contains(s.steered, nodeName) }
+			isSteered := func(netip.Addr) bool { return s.steered }
 			for _, port := range decideProxiedPorts(s.in, served, isSteered) {
 				got += port.AddrPort.String()
 				if port.Restricted {

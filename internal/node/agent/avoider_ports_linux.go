@@ -9,8 +9,8 @@ import (
 	"berth.dev/berth/internal/node/reachability"
 )
 
-// steeredFunc reports whether connections to an address reach a node's pods by steering, and so not by kube-proxy.
-type steeredFunc func(addr netip.Addr, nodeName string) bool
+// steeredFunc reports whether steering delivers all new connections to a layer-2 address, and kube-proxy none.
+type steeredFunc func(addr netip.Addr) bool
 
 // proxiedPorts collects the destinations whose connections kube-proxy may send from this node to the pods of another.
 type proxiedPorts struct {
@@ -57,17 +57,9 @@ func (p *proxiedPorts) addAllocation(a *allocation, svc service, port v1alpha1.S
 		p.addNodePort(a.addr, p.in.uplinkAddress(a.addr), svc, port)
 	case !a.Published || (!a.byLayer2 && !a.byBGP):
 	case slices.Contains(p.in.apiAddresses, a.addr) || p.in.isNodesOwnAddress(a):
-	case !a.byLayer2 || !p.isWhollySteered(a.addr, svc, port):
+	case !a.byLayer2 || !p.isSteered(a.addr):
 		p.add(netip.AddrPortFrom(a.addr, uint16(port.Port)), svc, port, svc.hasSourceRanges())
 	}
-}
-
-// isWhollySteered reports whether steering reaches every endpoint in use. Otherwise kube-proxy gets a share of the
-// connections, and chooses among all the endpoints, those of steered nodes too.
-func (p *proxiedPorts) isWhollySteered(addr netip.Addr, svc service, port v1alpha1.ServicePort) bool {
-	return !slices.ContainsFunc(p.served.portEndpoints(svc, port, addr), func(e portEndpoint) bool {
-		return e.state != endpointNotServing && e.nodeName != p.in.nodeName && !p.isSteered(addr, e.nodeName)
-	})
 }
 
 func (p *proxiedPorts) addNodeAddress(n *nodeService, address nodeAddress, port v1alpha1.ServicePort) {

@@ -35,7 +35,9 @@ type segment struct {
 	// refusals holds why the kernel has refused a family's table, and refusedAt when.
 	refusals  [len(steering.Families)]error
 	refusedAt time.Time
-	blocks    blockedAddresses
+	// advertisingSince is when the node began to take part. It is zero if an earlier run began that.
+	advertisingSince time.Time
+	blocks           blockedAddresses
 }
 
 func (s *segment) Advertisement() *steering.Advertisement { return s.advertisement.Load() }
@@ -140,6 +142,9 @@ func (s *segment) apply(settings netconf.SteerSettings, next segmentDecision) (c
 		hasNews = (hasNews || last.TakesPart()) && !last.Equal(next.advertisement)
 	}
 	if hasNews && !refused {
+		if last == nil || !last.TakesPart() {
+			s.advertisingSince = time.Now()
+		}
 		s.advertisement.Store(&next.advertisement)
 	}
 	return committed, refused

@@ -23,6 +23,9 @@ const (
 	longPauseFactor  = 3
 )
 
+// peerSearchPeriod is how long a node that begins to steer needs to find and test the others.
+const peerSearchPeriod = 2 * time.Second
+
 // steerer keeps the node's steering tables in step with the endpoints, and with the other nodes on each segment.
 // Package steering decides, and the election finds and tests those nodes.
 //
@@ -34,8 +37,8 @@ type steerer struct {
 	kernel   steerKernel
 	file     *stateFile
 	log      *slog.Logger
-	// onRouted is given the addresses for which steering keeps connections away from dead nodes.
-	onRouted func(steeredFunc)
+	// onPlanned is told for which addresses steering keeps connections away from dead nodes.
+	onPlanned func(steeredFunc)
 
 	// These fields are shared with other goroutines.
 	inputs       atomic.Pointer[inputs]
@@ -49,19 +52,21 @@ type steerer struct {
 	// Only run uses the remaining fields. planAllowedAt is when the quiet period after the last plan ends.
 	planAllowedAt time.Time
 	commitsInARow int
-	covered       map[netip.Addr]bool
+	// proxied is as last published. searchEndsAt is when to revise it, or zero.
+	proxied      map[netip.Addr]bool
+	searchEndsAt time.Time
 }
 
-func newSteerer(source *apiSource, file *stateFile, log *slog.Logger, onRouted func(steeredFunc)) *steerer {
+func newSteerer(source *apiSource, file *stateFile, log *slog.Logger, onPlanned func(steeredFunc)) *steerer {
 	s := &steerer{
-		source:   source,
-		services: source.subscribe(),
-		kernel:   linuxSteerKernel{},
-		file:     file,
-		log:      log,
-		onRouted: onRouted,
-		changed:  wait.NewSignal(),
-		segments: map[string]*segment{},
+		source:    source,
+		services:  source.subscribe(),
+		kernel:    linuxSteerKernel{},
+		file:      file,
+		log:       log,
+		onPlanned: onPlanned,
+		changed:   wait.NewSignal(),
+		segments:  map[string]*segment{},
 	}
 	s.result.Store(&steerResult{})
 	return s
@@ -128,6 +133,10 @@ func (s *steerer) run(ctx context.Context) {
 			s.maintain()
 			nextMaintenance = time.Now().Add(netconf.RenewInterval)
 		}
+		if !s.searchEndsAt.IsZero() && !time.Now().Before(s.searchEndsAt) {
+			s.searchEndsAt = time.Time{}
+			s.services.stale.Store(true)
+		}
 		s.planIfDue()
 		s.save()
 		s.publishResult()
@@ -135,6 +144,9 @@ func (s *steerer) run(ctx context.Context) {
 		delay := time.Until(nextMaintenance)
 		if s.services.stale.Load() {
 			delay = min(delay, time.Until(s.planAllowedAt))
+		}
+		if !s.searchEndsAt.IsZero() {
+			delay = min(delay, time.Until(s.searchEndsAt))
 		}
 		wait.ForSignal(ctx, s.services.wake, delay)
 	}
@@ -218,7 +230,7 @@ func (s *steerer) planIfDue() {
 		committed = s.planSegment(seg, segmentIn) || committed
 	}
 	s.pauseAfterPlan(committed, len(in.cluster.Allocations))
-	s.publishCovered()
+	s.publishProxied(in)
 }
 
 func isNamed(name string) func(netconf.Interface) bool {
@@ -258,20 +270,31 @@ func (s *steerer) pauseAfterPlan(committed bool, addressCount int) {
 	s.planAllowedAt = time.Now().Add(pause)
 }
 
-// publishCovered tells the avoider which addresses need nothing of it.
-func (s *steerer) publishCovered() {
-	covered := map[netip.Addr]bool{}
+// publishProxied tells the avoider for which layer-2 addresses kube-proxy delivers some connections. Any other counts
+// as steered, a new one too, since the avoider would otherwise list all Nodes for each new Service.
+func (s *steerer) publishProxied(in inputs) {
+	steered := map[netip.Addr]bool{}
+	s.searchEndsAt = time.Time{}
 	for _, seg := range s.allSegments() {
 		for _, decided := range seg.decided.families {
-			for addr, reachesAll := range decided.routed {
-				if reachesAll {
-					covered[addr] = true
-				}
-			}
+			maps.Copy(steered, decided.routed)
+		}
+		searchEndsAt := seg.advertisingSince.Add(peerSearchPeriod)
+		if time.Now().Before(searchEndsAt) {
+			s.searchEndsAt = searchEndsAt
 		}
 	}
-	if !maps.Equal(covered, s.covered) {
-		s.covered = covered
-		s.onRouted(func(addr netip.Addr, _ string) bool { return covered[addr] })
+
+	proxied := map[netip.Addr]bool{}
+	for _, a := range in.cluster.Allocations {
+		isAwaitingPeers := !s.searchEndsAt.IsZero() && in.shouldSteer(a)
+		// Routers may send to any interface, and only that of the segment steers.
+		if a.byLayer2 && (a.byBGP || (!steered[a.addr] && !isAwaitingPeers)) {
+			proxied[a.addr] = true
+		}
+	}
+	if s.proxied == nil || !maps.Equal(proxied, s.proxied) {
+		s.proxied = proxied
+		s.onPlanned(func(addr netip.Addr) bool { return !proxied[addr] })
 	}
 }
