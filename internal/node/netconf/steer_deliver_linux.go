@@ -22,7 +22,7 @@ func (r steerRules) addDeliverChains() {
 		rule(flagIsClear(r.running), returnFromChain()),
 		rule(r.chooseTargets(), priorityNotIn(r.blocked), accept()),
 		// Under externalTrafficPolicy: Local, kube-proxy too picks a pod on this node, and may have a way to it.
-		rule(f.destinationPortIn(r.serving), f.destinationPortIn(r.local), clearPriority(), accept()))
+		rule(f.destinationPortIn(r.local), r.chooseTargets(), clearPriority(), accept()))
 	r.addChain(knownClientChain, forPossiblyOpeningPackets(
 		r.chooseClientsTarget(), r.loadAffinityTarget(), goTo(deliverChain))...)
 

@@ -83,7 +83,7 @@ func (r steerRules) addChains() {
 	_, testDestination := r.steeringFamily().TestAddresses()
 	f := r.f
 	hasMessage := f.messageBetween(steering.LowestMessage, steering.HighestMessage)
-	fromPeer := rule(hasMessage, loadFrame(etherSource, 6, register1), inSet(r.peers))
+	fromPeer := rule(hasMessage, loadFrame(etherSource, 6, register1), inSet(r.peerMACs))
 	r.addChain("arrived", slices.Concat(
 		[]exprs{
 			rule(fromPeer, f.destinationIn(r.pool), goTo("from_peer")),
@@ -93,7 +93,7 @@ func (r steerRules) addChains() {
 			// The sender may be a node that this one does not know yet, so steering the packet again could loop it.
 			rule(hasMessage, accept()),
 			// This is the election's TCP probe, which asks whether this node's own kube-proxy works.
-			rule(loadFrame(etherSource, 6, register1), inSet(r.peers), isElectionTCPProbe(), accept()),
+			rule(loadFrame(etherSource, 6, register1), inSet(r.peerMACs), isElectionTCPProbe(), accept()),
 			rule(flagIsClear(r.running), accept()),
 			r.acceptOutOfWindow(),
 			rule(isProtocol(unix.IPPROTO_TCP), goTo(fromClientChain)),

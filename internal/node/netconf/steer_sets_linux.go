@@ -68,6 +68,8 @@ const (
 type steerSets struct {
 	// peers maps a peer's MAC to its node, and nextHops a node to its address. proven has the nodes to steer to.
 	peers, nextHops, proven *set
+	// peerMACs has the keys of peers, since a map cannot serve as a set before Linux 6.5.
+	peerMACs *set
 	// pool has the addresses for which peers may send steered packets, and steered those that this node steers.
 	pool, steered *set
 	// tables maps a port to its table. buckets and search map a table and a number to a node.
@@ -123,6 +125,7 @@ func (t *table) addSteerSets(f family) steerSets {
 	}
 	sets := steerSets{
 		peers:    t.addMap("peers", nftables.TypeEtherAddr, id),
+		peerMACs: t.addSet("peer_macs", nftables.TypeEtherAddr),
 		nextHops: t.addMap("next_hops", id, address),
 		proven:   t.addSet("proven", id),
 		pool:     t.addSet("pool", address),
@@ -249,6 +252,7 @@ func (s steerSets) fill(plan, other *numberedPlan, family steering.Family) {
 	for _, peer := range plan.Peers {
 		node := numberKey(nodeValue(peer.Node))
 		s.peers.put(string(peer.MAC[:]), node)
+		s.peerMACs.keys[string(peer.MAC[:])] = true
 		s.nextHops.put(node, string(peer.NextHops[family].AsSlice()))
 		if peer.Paths[family].IsProven() {
 			s.proven.keys[node] = true
