@@ -53,6 +53,12 @@ func (h *Host) OpenFlows(t T, addr netip.Addr, port uint16, count int) *Connecti
 	return h.openConnections(t, "udp", netip.AddrPortFrom(addr, port), count, (*openConnection).beginUDP)
 }
 
+// OpenAssociations is like OpenConnections, for SCTP. The host and the pods must be in the guest.
+func (h *Host) OpenAssociations(t T, addr netip.Addr, port uint16, count int) *Connections {
+	t.Helper()
+	return h.openConnections(t, "sctp", netip.AddrPortFrom(addr, port), count, (*openConnection).beginTCP)
+}
+
 func (h *Host) openConnections(
 	t T, network string, target netip.AddrPort, count int, begin func(*openConnection) error,
 ) *Connections {
@@ -69,6 +75,9 @@ func (h *Host) openConnections(
 	})
 
 	interval := time.Duration(max(100, count)) * time.Millisecond
+	if h.cluster.guest != nil {
+		interval *= 20 // More would keep the emulated CPU busy.
+	}
 	for i := range count {
 		dialing, cancelDial := context.WithTimeout(ctx, echoTimeout)
 		conn, err := h.Dial(dialing, network, target.String())

@@ -143,7 +143,7 @@ func (p *Pod) bootInGuest(t T) {
 	commands = append(commands, defaultRouteCommands(network)...)
 	inside.IP(t, commands...)
 
-	server := inside.defineProcess(t, "labweb", []string{"labweb"})
+	server := inside.defineProcess(t, "labweb", []string{"labweb", "sctp"})
 	server.Env = []string{"HOSTNAME=" + p.Name, "NODE=" + node.Name}
 	server.Start(t)
 	server.waitUntil(t, func() error {

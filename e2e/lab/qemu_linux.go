@@ -162,11 +162,11 @@ func (*guest) enter(host string) []string {
 }
 
 func (*guest) dial(ctx context.Context, host, network, address string) (conn net.Conn, err error) {
-	if network != "tcp" {
-		return nil, fmt.Errorf("%s is in the guest, from which the lab dials only TCP", host)
+	if network != "tcp" && network != "sctp" {
+		return nil, fmt.Errorf("%s is in the guest, from which the lab dials only TCP and SCTP", host)
 	}
 	err = consoleNamespace.do(func() (err error) {
-		conn, err = console.Dial(ctx, host, address)
+		conn, err = console.Dial(ctx, host, network, address)
 		return err
 	})
 	return conn, err

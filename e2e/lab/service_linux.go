@@ -64,6 +64,16 @@ func UDP(port int32) corev1.ServicePort {
 	}
 }
 
+// SCTP returns an SCTP Service port whose target is the web server of the guest's pods.
+func SCTP(port int32) corev1.ServicePort {
+	return corev1.ServicePort{
+		Name:       fmt.Sprintf("sctp-%d", port),
+		Protocol:   corev1.ProtocolSCTP,
+		Port:       port,
+		TargetPort: intstr.FromInt32(web.Port),
+	}
+}
+
 // DualStack is an edit for Deploy that requires both IP families.
 func DualStack(s *corev1.Service) { s.Spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyRequireDualStack) }
 

@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
 // WaitSteered waits until new connections from the host reach pods on each of the nodes and on no other, and none of
@@ -38,4 +41,25 @@ func (c *Cluster) ForwardedBy(answer Answer) *Node {
 		}
 	}
 	return nil
+}
+
+// MoveAddresses makes each address move at least once, by excluding each node from load balancers in turn.
+// It calls check whenever the host's neighbor cache has none of the addresses on the excluded node.
+// The host must be sending to all of them.
+func (h *Host) MoveAddresses(t T, addrs []netip.Addr, check func()) {
+	t.Helper()
+	for _, n := range h.cluster.Nodes {
+		include := n.Label(t, corev1.LabelNodeExcludeBalancers, "")
+		Eventually(t, h.Name+" to send to other nodes than "+n.Name, func() error {
+			for entry := range strings.Lines(h.Run(t, "ip", "neighbour")) {
+				addr, _ := netip.ParseAddr(strings.Fields(entry)[0])
+				if slices.Contains(addrs, addr) && strings.Contains(entry, n.NICs[0].MAC.String()) {
+					return fmt.Errorf("it has %q", entry)
+				}
+			}
+			return nil
+		})
+		check()
+		include()
+	}
 }

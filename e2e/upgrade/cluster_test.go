@@ -66,10 +66,7 @@ func installOld(t *testing.T) *testCluster {
 		c.ownAddresses[n] = interfaceAddresses(t, n)
 	}
 
-	c.AddNamespace(t, model.Namespace, nil)
-	c.applyManifests(t, oldRelease)
-	c.Controller = c.Control.Start(t, "controller", oldRelease.binary, "controller",
-		"--kubeconfig", c.kubeconfigOf(t, "controller"), "--health-address", controllerHealth)
+	c.startOldController(t)
 	c.addPoolsAndRouter(t)
 
 	// The first node to run takes the addresses, and keeps them.
@@ -89,6 +86,13 @@ func installOld(t *testing.T) *testCluster {
 	c.routedAddresses = c.routed.WaitAddresses(t, 2)
 	c.waitServing(t)
 	return c
+}
+
+func (c *testCluster) startOldController(t *testing.T) {
+	c.AddNamespace(t, model.Namespace, nil)
+	c.applyManifests(t, oldRelease)
+	c.Controller = c.Control.Start(t, "controller", oldRelease.binary, "controller",
+		"--kubeconfig", c.kubeconfigOf(t, "controller"), "--health-address", controllerHealth)
 }
 
 // applyManifests installs a release's CRDs and RBAC manifests, as berth install does first.
@@ -133,12 +137,16 @@ func (c *testCluster) addPoolsAndRouter(t *testing.T) {
 
 func (c *testCluster) startOldDaemons(t *testing.T, n *lab.Node) {
 	c.startControlPlaneListeners(t, n)
-	n.Agent = n.Start(t, "agent", oldRelease.binary, "agent", "--kubeconfig", c.kubeconfigOf(t, "agent"),
-		"--node-name", n.Name, "--state-dir", n.StateDir, "--health-address",
-		fmt.Sprintf("127.0.0.1:%d", lab.AgentPort))
+	c.startOldAgent(t, n)
 	c.vips[n] = n.Start(t, "vip", oldRelease.binary, "vip", "--state-dir", n.StateDir,
 		"--address", apiAddresses[0].String(), "--address", apiAddresses[1].String())
 	n.WaitAgent(t)
+}
+
+func (c *testCluster) startOldAgent(t *testing.T, n *lab.Node) {
+	n.Agent = n.Start(t, "agent", oldRelease.binary, "agent", "--kubeconfig", c.kubeconfigOf(t, "agent"),
+		"--node-name", n.Name, "--state-dir", n.StateDir, "--health-address",
+		fmt.Sprintf("127.0.0.1:%d", lab.AgentPort))
 }
 
 // startControlPlaneListeners gives a control-plane node its host listener, and a fake API server that is always ready.
@@ -163,7 +171,7 @@ func (c *testCluster) startControlPlaneListeners(t *testing.T, n *lab.Node) {
 	n.Listen(t, hostPort)
 }
 
-// deploy creates a dual-stack Service, with an annotation, that selects the cluster's only pod.
+// deploy creates a dual-stack Service, with an annotation, that selects the pods of the app "web".
 func (c *testCluster) deploy(t *testing.T, name, annotation, value string, edit func(*corev1.Service)) *lab.Service {
 	return c.Deploy(t, name, func(service *corev1.Service) {
 		lab.DualStack(service)

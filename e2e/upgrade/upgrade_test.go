@@ -60,14 +60,19 @@ func TestUpgradeUnderTraffic(t *testing.T) {
 	requirePoolAddressesKept()
 }
 
-// upgradeController applies the new manifests and replaces the controller. The addresses must stay on the holder.
+// upgradeController replaces the controller. The addresses must stay on the holder.
 func (c *testCluster) upgradeController(t *testing.T, holder *lab.Node) {
+	c.replaceController(t)
+	c.requireHolder(t, holder, settleTime)
+}
+
+// replaceController applies the new manifests, and starts the new controller in place of the old.
+func (c *testCluster) replaceController(t *testing.T) {
 	c.applyManifests(t, newRelease)
 	c.Controller.Stop(t)
 	c.Controller.Argv[0] = newRelease.binary
 	c.Controller.Start(t)
 	c.Control.WaitMetric(t, lab.ControllerPort, "berth_controller_leader 1")
-	c.requireHolder(t, holder, settleTime)
 }
 
 // upgradeNode replaces the agent, and then berth vip. Each must leave the other's addresses alone.

@@ -30,8 +30,8 @@ type request struct {
 	// Host is a network namespace of the guest.
 	Host      string
 	Argv, Env []string
-	// Dial is a TCP address to connect to.
-	Dial string
+	// Dial is an address to connect to, and Network is "tcp" or "sctp".
+	Network, Dial string
 }
 
 // message is one event of a running program, in either direction.
@@ -106,15 +106,16 @@ func Run(host string, argv []string, signals <-chan os.Signal) (int, error) {
 	}
 }
 
-// Dial opens a TCP connection from a host of the guest. Call it in the console's namespace.
-func Dial(ctx context.Context, host, address string) (net.Conn, error) {
+// Dial opens a TCP connection or an SCTP association from a host of the guest.
+// Call it in the console's namespace.
+func Dial(ctx context.Context, host, network, address string) (net.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", Address)
 	if err != nil {
 		return nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	defer stop()
-	if err := askToDial(conn, host, address); err != nil {
+	if err := askToDial(conn, request{Host: host, Network: network, Dial: address}); err != nil {
 		conn.Close()
 		return nil, errors.Join(ctx.Err(), err)
 	}
@@ -122,8 +123,8 @@ func Dial(ctx context.Context, host, address string) (net.Conn, error) {
 }
 
 // askToDial sends a Dial request, and reads whether the guest could connect.
-func askToDial(conn net.Conn, host, address string) error {
-	if err := gob.NewEncoder(conn).Encode(request{Host: host, Dial: address}); err != nil {
+func askToDial(conn net.Conn, r request) error {
+	if err := gob.NewEncoder(conn).Encode(r); err != nil {
 		return err
 	}
 	first := make([]byte, 1)

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/vishvananda/netns"
+
+	"berth.dev/berth/e2e/lab/web"
 )
 
 // RootHost is the host that is the guest itself, under systemd. The others are only network namespaces.
@@ -81,7 +83,11 @@ func serve(conn net.Conn) {
 func relay(conn net.Conn, r request) {
 	var target net.Conn
 	err := inNamespace(r.Host, func() (err error) {
-		target, err = net.DialTimeout("tcp", r.Dial, dialTimeout)
+		if r.Network == "sctp" {
+			target, err = web.DialSCTP(r.Dial, dialTimeout)
+		} else {
+			target, err = net.DialTimeout(r.Network, r.Dial, dialTimeout)
+		}
 		return err
 	})
 	if err != nil {

@@ -47,7 +47,7 @@ func Parse(reply string) (Answer, error) {
 // Server is one pod's server, on a TCP and a UDP socket.
 type Server struct {
 	pod, node string
-	tcp       net.Listener
+	listeners []net.Listener
 	udp       net.PacketConn
 }
 
@@ -61,7 +61,7 @@ func Listen(pod, node string, port int) (*Server, error) {
 	if err != nil {
 		return nil, errors.Join(err, tcp.Close())
 	}
-	return &Server{pod: pod, node: node, tcp: tcp, udp: udp}, nil
+	return &Server{pod: pod, node: node, listeners: []net.Listener{tcp}, udp: udp}, nil
 }
 
 // Run serves until ctx ends, and then closes every socket.
@@ -71,7 +71,9 @@ func (s *Server) Run(ctx context.Context) {
 		ReadHeaderTimeout: time.Minute,
 	}
 	var serving sync.WaitGroup
-	serving.Go(func() { _ = server.Serve(s.tcp) })
+	for _, listener := range s.listeners {
+		serving.Go(func() { _ = server.Serve(listener) })
+	}
 	serving.Go(s.serveUDP)
 	<-ctx.Done()
 	_ = server.Close()

@@ -1,4 +1,5 @@
 // Command labweb is the program in the lab's web image. With the argument "pause" it only waits.
+// With "sctp" it serves SCTP too.
 package main
 
 import (
@@ -32,6 +33,11 @@ func run(ctx context.Context) error {
 	server, err := web.Listen(os.Getenv("HOSTNAME"), os.Getenv("NODE"), web.Port)
 	if err != nil {
 		return err
+	}
+	if slices.Contains(os.Args, "sctp") {
+		if err := server.ListenSCTP(web.Port); err != nil {
+			return err
+		}
 	}
 	server.Run(ctx)
 	return nil
