@@ -25,9 +25,14 @@ const endOfStep = "--- exit code "
 
 var codeBlock = regexp.MustCompile("(?s)```(sh|console)\n(.*?)```")
 
-// variable matches what differs between runs: cluster IPs, node ports with ages, pod names, and which of the two
-// nodes holds the address.
-var variable = regexp.MustCompile(`198\.19\.\d+\.\d+|:\d+/TCP +\w+|-\w+-\w+ n3 198\.18\.0\.1[12]|pool/lan +n[12] `)
+// variable matches what differs between runs.
+var variable = regexp.MustCompile(strings.Join([]string{
+	`hello-\w+-\w+ n[123] [\d.]+`, // which pod answers
+	`198\.19\.\d+\.\d+`,           // a cluster IP
+	`:\d+/TCP +\w+`,               // a node port, and an age
+	`pool/lan +n[123] `,           // which node holds the address
+	`^n[12] n[23]\n`,              // which two nodes are left
+}, "|"))
 
 func readSteps(t *testing.T) []step {
 	page, err := os.ReadFile("../../docs/tutorial.md")

@@ -1,5 +1,5 @@
-// Command demo starts a real cluster in the lab, installs berth, and shows a Service getting an address and
-// surviving the loss of a node. `make demo` runs it.
+// Command demo starts a real cluster in the lab, installs berth, and shows a Service getting an address, and a
+// download surviving the loss of the node that announces it. `make demo` runs it.
 package main
 
 import (
@@ -11,14 +11,12 @@ import (
 	"os/exec"
 	"os/signal"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/e2e/lab"
 	"berth.dev/berth/internal/cli/ui"
-	"berth.dev/berth/internal/core/model"
 )
 
 const pool = "198.18.1.10-198.18.1.19"
@@ -76,15 +74,15 @@ func (d *demo) startCluster() {
 	fmt.Println("etcd, the control plane and kube-proxy are real. The lab stands in for the kubelets.")
 	d.cluster = lab.Start(d.t, lab.Options{Nodes: 3, RunPods: true})
 	d.cluster.LogOnFailure(d.t)
-	// The pod must survive the power cut, so keep its node from holding addresses.
-	d.cluster.Nodes[2].Label(d.t, model.LabelExcludeFromLoadBalancers, "true")
 	d.run("kubectl get nodes -o custom-columns=NAME:.metadata.name,ADDRESS:.status.addresses[0].address")
 }
 
 func (d *demo) showPending() {
 	d.heading("2. Create a LoadBalancer Service. Without berth, it stays pending")
-	fmt.Println("A web pod runs on n3, which is labeled to be excluded from load balancing.")
-	d.cluster.Nodes[2].AddPod(d.t, corev1.NamespaceDefault, "web")
+	fmt.Println("A web server has three replicas, one on each node.")
+	for _, n := range d.cluster.Nodes {
+		n.AddPod(d.t, corev1.NamespaceDefault, "web")
+	}
 	d.run("kubectl create service loadbalancer web --tcp=80:8080")
 	d.run("kubectl get service web")
 }
@@ -116,24 +114,6 @@ func (d *demo) fetch(name string) netip.Addr {
 }
 
 func (d *demo) curl(addr netip.Addr) { d.run("curl -sS --max-time 5 http://" + addr.String()) }
-
-func (d *demo) showFailover(addr netip.Addr) (failed *lab.Node) {
-	failed = d.cluster.WaitHolder(d.t, addr)
-	const format = "5. Power off %s, the node that answers for %s, while a client connects every 5 ms"
-	d.heading(fmt.Sprintf(format, failed.Name, addr))
-	// kube-proxy on the other node may not have rules for the new Service yet.
-	for _, n := range d.cluster.Nodes {
-		n.WaitAnswer(d.t, addr, 80)
-	}
-	probe := d.cluster.Client.Probe(d.t, addr, 80)
-	failed.PowerOff(d.t)
-	report := probe.Stop(d.t)
-	holder := d.cluster.WaitHolder(d.t, addr)
-	gap := report.LongestGap.Round(time.Millisecond)
-	fmt.Printf("%s took over the address. The longest gap between two connections was %s.\n", holder.Name, gap)
-	d.curl(addr)
-	return failed
-}
 
 // shell runs an interactive shell on the client, and returns when the user leaves it.
 func (d *demo) shell(addr netip.Addr) {
