@@ -63,6 +63,7 @@ func TestPoolUnderIPVS(t *testing.T) {
 		}
 		check(t)
 	})
+	t.Run("steering", func(t *testing.T) { testSteering(t, c) })
 }
 
 func uplinkAddresses(t *testing.T, n *lab.Node) string {

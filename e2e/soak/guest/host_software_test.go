@@ -42,6 +42,17 @@ func checkBlamesFirewall(service *corev1.Service) error {
 	return nil
 }
 
+func (c *testCluster) enableUFW(t *testing.T) {
+	t.Cleanup(func() { c.n1.Run(t, "ufw", "disable") })
+	c.n1.Run(t, "ufw", "--force", "enable")
+}
+
+func (c *testCluster) startFirewalld(t *testing.T) {
+	t.Cleanup(func() { c.n1.Run(t, "systemctl", "stop", "firewalld") })
+	c.n1.Run(t, "systemctl", "start", "firewalld")
+	lab.Eventually(t, "firewalld to run", func() error { return c.n1.Command("firewall-cmd", "--state").Run() })
+}
+
 func TestFirewalls(t *testing.T) {
 	c := startCluster(t)
 	c.AddPool(t, "lan", untagged.pool...)
@@ -61,8 +72,7 @@ func TestFirewalls(t *testing.T) {
 	}
 
 	t.Run("ufw", func(t *testing.T) {
-		t.Cleanup(func() { c.n1.Run(t, "ufw", "disable") })
-		c.n1.Run(t, "ufw", "--force", "enable")
+		c.enableUFW(t)
 		// ufw forwards nothing, and kube-proxy lets through only what it masquerades.
 		for _, addr := range localAddresses {
 			c.GuestClient.WaitNoAnswer(t, addr, 80)
@@ -75,9 +85,7 @@ func TestFirewalls(t *testing.T) {
 	})
 	// firewalld forwards what has been translated, but flushes kube-proxy's rules, which come back by themselves.
 	t.Run("firewalld", func(t *testing.T) {
-		t.Cleanup(func() { c.n1.Run(t, "systemctl", "stop", "firewalld") })
-		c.n1.Run(t, "systemctl", "start", "firewalld")
-		lab.Eventually(t, "firewalld to run", func() error { return c.n1.Command("firewall-cmd", "--state").Run() })
+		c.startFirewalld(t)
 		requireServing(t)
 		c.n1.Run(t, "firewall-cmd", "--reload")
 		requireServing(t)

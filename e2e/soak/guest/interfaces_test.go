@@ -146,12 +146,16 @@ func (c *testCluster) testBond(t *testing.T) {
 	c.failOver(t, "eth0", web, untagged.api)
 }
 
+func (c *testCluster) setBridgeNetfilter(t *testing.T, value string) {
+	for _, n := range c.Nodes {
+		n.Sysctl(t, "bridge/bridge-nf-call-iptables", value)
+		n.Sysctl(t, "bridge/bridge-nf-call-ip6tables", value)
+	}
+}
+
 func (c *testCluster) testBridge(t *testing.T) {
 	// With br_netfilter on the uplink's bridge, kube-proxy reaches no pod on another node, with or without berth.
-	for _, n := range c.Nodes {
-		n.Sysctl(t, "bridge/bridge-nf-call-iptables", "0")
-		n.Sysctl(t, "bridge/bridge-nf-call-ip6tables", "0")
-	}
+	c.setBridgeNetfilter(t, "0")
 	c.moveUplink(t, "br0", "bridge", "eth0")
 	web := c.serveOnSubnet(t, "eth0", untagged)
 	c.failOver(t, "eth0", web, untagged.api)

@@ -47,7 +47,12 @@ type testCluster struct {
 // startCluster gives a test a guest of its own, with berth running, and kube-proxy in iptables mode.
 func startCluster(t *testing.T) *testCluster {
 	t.Helper()
-	c := lab.StartGuest(t, lab.Options{Nodes: 2})
+	return startClusterWith(t, lab.NodeOptions{})
+}
+
+func startClusterWith(t *testing.T, node lab.NodeOptions) *testCluster {
+	t.Helper()
+	c := lab.StartGuest(t, lab.Options{Nodes: 2, Node: node})
 	c.StartBerth(t)
 	return &testCluster{Cluster: c, n1: c.Nodes[0], n2: c.Nodes[1]}
 }
