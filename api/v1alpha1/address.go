@@ -84,6 +84,10 @@ type ServiceUse struct {
 	// +optional
 	SessionAffinity string `json:"sessionAffinity,omitempty"`
 
+	// SessionAffinityTimeoutSeconds is the Service's timeout for sessionAffinity: ClientIP.
+	// +optional
+	SessionAffinityTimeoutSeconds int32 `json:"sessionAffinityTimeoutSeconds,omitempty"`
+
 	// SourceRanges lists the CIDRs of the clients that may connect. If it is empty, all may. Otherwise no
 	// client may connect by an IP family that has no range in the list.
 	// +optional

@@ -348,6 +348,11 @@ spec:
                       - None
                       - ClientIP
                       type: string
+                    sessionAffinityTimeoutSeconds:
+                      description: 'SessionAffinityTimeoutSeconds is the Service''s
+                        timeout for sessionAffinity: ClientIP.'
+                      format: int32
+                      type: integer
                     sourceRanges:
                       description: |-
                         SourceRanges lists the CIDRs of the clients that may connect. If it is empty, all may. Otherwise no
@@ -1426,6 +1431,11 @@ spec:
                     - None
                     - ClientIP
                     type: string
+                  sessionAffinityTimeoutSeconds:
+                    description: 'SessionAffinityTimeoutSeconds is the Service''s
+                      timeout for sessionAffinity: ClientIP.'
+                    format: int32
+                    type: integer
                   sourceRanges:
                     description: |-
                       SourceRanges lists the CIDRs of the clients that may connect. If it is empty, all may. Otherwise no

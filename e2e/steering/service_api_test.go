@@ -18,7 +18,9 @@ import (
 )
 
 func TestEveryPodGetsItsShare(t *testing.T) {
-	n1, n2, n3 := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
+	n1 := cluster.Nodes[0]
+	n2 := cluster.Nodes[1]
+	n3 := cluster.Nodes[2]
 	s := deploy(t, nil, n1, n2, n2, n3, n3, n3)
 
 	// Chance alone puts a count outside these limits less than once in a million runs.
@@ -95,7 +97,9 @@ func TestFragmentsAndPathMTUDiscovery(t *testing.T) {
 }
 
 func TestSessionAffinity(t *testing.T) {
-	n1, n2, n3 := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
+	n1 := cluster.Nodes[0]
+	n2 := cluster.Nodes[1]
+	n3 := cluster.Nodes[2]
 	s := deployWithoutWaiting(t, func(service *corev1.Service) {
 		service.Spec.SessionAffinity = corev1.ServiceAffinityClientIP
 	}, n1, n1, n2)
@@ -200,7 +204,8 @@ func TestServicesWithDifferentPodsShareAnAddress(t *testing.T) {
 // A Service without a selector has a host-network pod on each of two nodes, and a server that is on no node.
 func TestEndpointsOnTheHostAndOutsideTheCluster(t *testing.T) {
 	addPool(t)
-	n1, n3 := cluster.Nodes[0], cluster.Nodes[2]
+	n1 := cluster.Nodes[0]
+	n3 := cluster.Nodes[2]
 	outside := cluster.AddHost(t, "database", lab.Second)
 	slice := &discoveryv1.EndpointSlice{
 		ObjectMeta: metav1.ObjectMeta{

@@ -5,12 +5,17 @@ package steering
 import (
 	"errors"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/e2e/lab"
+	"berth.dev/berth/internal/core/model"
 )
 
 func TestDeadHolderCostsOnlyItsOwnPods(t *testing.T) {
@@ -80,7 +85,9 @@ func TestPausesMovesAndASwitchRestartBreakNothing(t *testing.T) {
 }
 
 func TestScalingAndRolloutsBreakNothing(t *testing.T) {
-	n1, n2, n3 := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
+	n1 := cluster.Nodes[0]
+	n2 := cluster.Nodes[1]
+	n3 := cluster.Nodes[2]
 	s := deploy(t, nil, n1)
 	open := s.openWithUDP(t)
 
@@ -141,4 +148,60 @@ func TestWronglyDeadNodeKeepsItsConnections(t *testing.T) {
 	}
 	heal()
 	open.requireKept(t)
+}
+
+// A node gets SYNs and falls silent before its answers are out. The clients try again, and reach other nodes.
+func TestHalfAHandshakeDoesNotTakeOverAConnection(t *testing.T) {
+	slow := cluster.Nodes[1]
+	s := deploy(t, nil, cluster.Nodes...)
+	s.addrs = s.addrs[:1]
+	excludeUntilEmpty(t, slow)
+
+	heal := cluster.Drop(t, lab.From(slow.Host)+lab.To(cluster.Client))
+	opened := make(chan *lab.Connections)
+	const count = 24
+	for range count {
+		go func() { opened <- cluster.Client.OpenConnections(t, s.addrs[0], 80, 1) }()
+	}
+	lab.Eventually(t, "half a handshake on "+slow.Name, func() error {
+		if !strings.Contains(slow.Run(t, "conntrack", "-L", "-d", s.addrs[0].String()), "SYN_RECV") {
+			return errors.New("there is none")
+		}
+		return nil
+	})
+	reconnect := slow.Isolate(t)
+	var open traffic
+	for range count {
+		open = append(open, <-opened)
+	}
+	reconnect()
+	heal()
+	s.waitReaches(t, s.pods...)
+	open.requireKept(t, lab.OnNodes(slow))
+}
+
+// One node has the Pool's subnet on no interface, and steers another Pool. Its kube-proxy has rules for both.
+func TestNodeThatLacksThePoolsSubnetResetsNothing(t *testing.T) {
+	n1 := cluster.Nodes[0]
+	n2 := cluster.Nodes[1]
+	n3 := cluster.Nodes[2]
+	deploy(t, nil, cluster.Nodes...)
+	for _, h := range []*lab.Host{n1.Host, n2.Host, cluster.Client} {
+		address := h.AddressesOn(lab.Second)[0].String()
+		h.IP(t, "address add "+address+" dev eth0")
+		t.Cleanup(func() { h.IP(t, "address delete "+address+" dev eth0") })
+	}
+	cluster.AddPool(t, "second", "198.51.100.200/32")
+	service := cluster.Deploy(t, "second", func(s *corev1.Service) { s.Annotations[model.AnnotationPool] = "second" },
+		n2)
+	addr := service.WaitAddresses(t, 1)[0]
+	excludeUntilEmpty(t, n2)
+	n3.WaitProxyRule(t, addr)
+	cluster.Client.WaitSteered(t, addr, 80, n2)
+	open := cluster.Client.OpenConnections(t, addr, 80, 20)
+
+	added := n1.AddPod(t, metav1.NamespaceDefault, "second")
+	service.Pods[0].Terminate(t)
+	waitReaches(t, addr, 80, added)
+	open.RequireKept(t)
 }

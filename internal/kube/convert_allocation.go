@@ -122,6 +122,7 @@ func serviceUseFromAPI(in v1alpha1.ServiceUse) model.ServiceUse {
 		Local:               in.Local,
 		HealthCheckNodePort: in.HealthCheckNodePort,
 		SessionAffinity:     model.SessionAffinity(in.SessionAffinity),
+		AffinitySeconds:     in.SessionAffinityTimeoutSeconds,
 		SourceRanges:        in.SourceRanges,
 		Ports:               collections.Map(in.Ports, portFromAPI),
 	}
@@ -135,8 +136,10 @@ func serviceUseToAPI(in model.ServiceUse) v1alpha1.ServiceUse {
 		Local:               in.Local,
 		HealthCheckNodePort: in.HealthCheckNodePort,
 		SessionAffinity:     string(in.SessionAffinity),
-		SourceRanges:        in.SourceRanges,
-		Ports:               collections.Map(in.Ports, portToAPI),
+
+		SessionAffinityTimeoutSeconds: in.AffinitySeconds,
+		SourceRanges:                  in.SourceRanges,
+		Ports:                         collections.Map(in.Ports, portToAPI),
 	}
 }
 

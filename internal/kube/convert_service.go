@@ -73,6 +73,9 @@ func addLoadBalancerFields(out *model.Service, in *corev1.Service) {
 	out.Local = in.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 	out.HealthCheckNodePort = in.Spec.HealthCheckNodePort
 	out.ClientAffinity = in.Spec.SessionAffinity == corev1.ServiceAffinityClientIP
+	if config := in.Spec.SessionAffinityConfig; config != nil && config.ClientIP != nil {
+		out.AffinitySeconds = ptr.Deref(config.ClientIP.TimeoutSeconds, 0)
+	}
 	out.LoadBalancerIP = in.Spec.LoadBalancerIP
 	out.SourceRanges = in.Spec.LoadBalancerSourceRanges
 

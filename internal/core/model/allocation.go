@@ -50,6 +50,8 @@ type ServiceUse struct {
 	HealthCheckNodePort int32
 	// SessionAffinity is empty in an object that an older controller wrote, which has no port names either.
 	SessionAffinity SessionAffinity
+	// AffinitySeconds is the timeout of AffinityClientIP.
+	AffinitySeconds int32
 	// SourceRanges lists the CIDRs of the clients that may connect. If it is empty, all may.
 	SourceRanges []string
 }

@@ -88,6 +88,8 @@ type Service struct {
 	HealthCheckNodePort int32
 	// ClientAffinity is true for sessionAffinity: ClientIP.
 	ClientAffinity bool
+	// AffinitySeconds is its timeout.
+	AffinitySeconds int32
 	// LoadBalancerIP is spec.loadBalancerIP, unparsed.
 	LoadBalancerIP string
 	// SourceRanges is spec.loadBalancerSourceRanges, unparsed.

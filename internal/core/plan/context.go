@@ -120,6 +120,7 @@ func (s *serviceContext) serviceUse() model.ServiceUse {
 	}
 	if s.svc.ClientAffinity {
 		use.SessionAffinity = model.AffinityClientIP
+		use.AffinitySeconds = s.svc.AffinitySeconds
 	}
 	for _, prefix := range s.req.SourceRanges {
 		use.SourceRanges = append(use.SourceRanges, prefix.String())

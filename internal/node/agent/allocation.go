@@ -1,10 +1,14 @@
 package agent
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/ipam"
@@ -112,6 +116,15 @@ func newService(use *v1alpha1.ServiceUse) service {
 
 // hasSourceRanges reports whether the Service restricts its clients. It does even if none of its ranges is valid.
 func (s service) hasSourceRanges() bool { return len(s.SourceRanges) > 0 }
+
+// affinityTimeout returns how long a client keeps its pod. It is zero without sessionAffinity.
+func (s service) affinityTimeout() time.Duration {
+	if s.SessionAffinity != v1alpha1.SessionAffinityClientIP {
+		return 0
+	}
+	seconds := cmp.Or(s.SessionAffinityTimeoutSeconds, corev1.DefaultClientIPServiceAffinitySeconds)
+	return time.Duration(seconds) * time.Second
+}
 
 // endpointsKey identifies the Service's endpoints in the family of addr.
 func (s service) endpointsKey(addr netip.Addr) endpointsKey {

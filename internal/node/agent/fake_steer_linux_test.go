@@ -19,8 +19,10 @@ type fakeSteerState struct {
 	plan    *steering.Plan
 	down    map[steering.Node]bool
 	changed []netip.Addr
-	blocked []steering.Port
+	blocked []netip.AddrPort
 	refusal error
+	// isOutdated is true after a refused change.
+	isOutdated bool
 }
 
 // with calls fn while no other goroutine uses the state.
@@ -51,16 +53,17 @@ func (k *fakeSteerKernel) interfaces() []string {
 func (k *fakeSteerKernel) Apply(_ netconf.SteerSettings, plan steering.Plan) (netconf.SteerChange, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.refusal != nil {
+	k.isOutdated = k.refusal != nil
+	if k.isOutdated {
 		return netconf.SteerUnchanged, k.refusal
 	}
 	k.plan = &plan
-	return netconf.SteerUpdated, nil
+	return netconf.SteerRewritten, nil
 }
 
-func (k *fakeSteerKernel) Verify() (exists bool) {
-	k.with(func(s *fakeSteerState) { exists = s.plan != nil })
-	return exists
+func (k *fakeSteerKernel) Verify() (isCurrent bool) {
+	k.with(func(s *fakeSteerState) { isCurrent = s.plan != nil && !s.isOutdated })
+	return isCurrent
 }
 
 func (k *fakeSteerKernel) Delete() error {
@@ -84,9 +87,9 @@ func (k *fakeSteerKernel) routes() (routes []steering.Route) {
 	return routes
 }
 
-func (k *fakeSteerKernel) BlockedPorts() (ports []steering.Port) {
-	k.with(func(s *fakeSteerState) { ports = s.blocked })
-	return ports
+func (k *fakeSteerKernel) BlockedTargets() (targets []netip.AddrPort) {
+	k.with(func(s *fakeSteerState) { targets = s.blocked })
+	return targets
 }
 
 func (k *fakeSteerKernel) SetDown(family steering.Family, node steering.Node, isDown bool) {

@@ -14,8 +14,8 @@ const (
 	maxBlockDuration   = 24 * time.Hour
 )
 
-// blockedAddresses remembers the addresses whose connections the node has dropped on their way to its own pods.
-type blockedAddresses map[netip.Addr]*block
+// blockedTargets remembers the endpoints on this node that steered connections have failed to reach.
+type blockedTargets map[netip.AddrPort]*block
 
 type block struct {
 	since    time.Time
@@ -24,41 +24,41 @@ type block struct {
 	isOver bool
 }
 
-// add records that an address is blocked, and reports whether that is news.
-func (b blockedAddresses) add(addr netip.Addr, now time.Time) bool {
+// add records that an endpoint is blocked, and reports whether that is news.
+func (b blockedTargets) add(target netip.AddrPort, now time.Time) bool {
 	duration := netconf.BlockedLifetime
-	if last := b[addr]; last != nil {
+	if last := b[target]; last != nil {
 		if !last.isOver {
 			return false
 		}
 		duration = min(blockBackoffFactor*last.duration, maxBlockDuration)
 	}
-	b[addr] = &block{since: now, duration: duration}
+	b[target] = &block{since: now, duration: duration}
 	return true
 }
 
 // expire ends the blocks that have run out, and reports whether there were any.
-// It forgets an address that has then worked for as long again.
-func (b blockedAddresses) expire(now time.Time) (ended bool) {
-	for addr, entry := range b {
+// It forgets an endpoint that has then worked for as long again.
+func (b blockedTargets) expire(now time.Time) (ended bool) {
+	for target, entry := range b {
 		elapsed := now.Sub(entry.since)
 		switch {
 		case !entry.isOver && elapsed > entry.duration:
 			entry.isOver = true
 			ended = true
 		case elapsed > 2*entry.duration:
-			delete(b, addr)
+			delete(b, target)
 		}
 	}
 	return ended
 }
 
-func (b blockedAddresses) current() map[netip.Addr]bool {
-	addrs := map[netip.Addr]bool{}
-	for addr, entry := range b {
+func (b blockedTargets) current() map[netip.AddrPort]bool {
+	targets := map[netip.AddrPort]bool{}
+	for target, entry := range b {
 		if !entry.isOver {
-			addrs[addr] = true
+			targets[target] = true
 		}
 	}
-	return addrs
+	return targets
 }

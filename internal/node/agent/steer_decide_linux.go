@@ -1,8 +1,11 @@
 package agent
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
+
+	"go4.org/netipx"
 
 	"berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/model"
@@ -21,8 +24,10 @@ type segmentInputs struct {
 	peers       []steering.Peer
 	// previous is the last decision, or what an earlier run has left of it.
 	previous segmentDecision
-	// blocked holds the addresses whose connections the node has lately dropped on their way to its own pods.
-	blocked map[netip.Addr]bool
+	// blocked holds the endpoints on this node that steered connections have lately failed to reach.
+	blocked map[netip.AddrPort]bool
+	// hasHeld is true if the node has held an address on the interface.
+	hasHeld bool
 	// portSecurity is true if the firmware names a cloud that checks source addresses.
 	portSecurity bool
 	// refusals holds, for each family, why the kernel has refused the rules.
@@ -42,8 +47,10 @@ type familyDecision struct {
 	// plan has no peers if the node needs no table.
 	plan    steering.Plan
 	planner *steering.Planner
-	// routed holds the addresses of the plan's routes. The value is true if steering reaches all their pods.
+	// routed has a key for the address of each route. Its value is false if kube-proxy gets some new connections.
 	routed map[netip.Addr]bool
+	// hasEndpoints is true if a route has an endpoint on this node, in any state.
+	hasEndpoints bool
 	// declined lists the addresses for which the node has ready pods, and takes no new connections.
 	declined []netip.Addr
 	// servedPods counts the pods on this node that take the steered connections of each Service.
@@ -113,7 +120,7 @@ func (in segmentInputs) advertisement() steering.Advertisement {
 	unselected := map[netip.Addr]bool{}
 	for _, a := range in.allocations {
 		addrs = append(addrs, a.addr)
-		if !in.proxy.Forwarding || in.filterFailed || in.deliveryFaultOf(a).Confirmed || in.blocked[a.addr] {
+		if !in.proxy.Forwarding || in.filterFailed || in.deliveryFaultOf(a).Confirmed || in.isBlocked(a) {
 			faulty[a.addr] = true
 		}
 		if !in.isSelected(a) {
@@ -125,7 +132,42 @@ func (in segmentInputs) advertisement() steering.Advertisement {
 		Excluded:   in.isExcluded(),
 		Faulty:     steering.CoverRuns(addrs, faulty),
 		Unselected: steering.CoverRuns(addrs, unselected),
+		Absent:     in.absentRanges(),
 	}
+}
+
+// isBlocked reports whether the node should decline an address because of a blocked endpoint. It does not if a Service
+// there has externalTrafficPolicy: Local, since kube-proxy on the holder could not stand in for that one.
+func (in segmentInputs) isBlocked(a *allocation) bool {
+	if len(in.blocked) == 0 || a.hasLocalService() {
+		return false
+	}
+	isBlocked := func(endpoint portEndpoint) bool {
+		return endpoint.state == endpointReady && in.blocked[endpoint.target]
+	}
+	for _, s := range a.services {
+		for _, port := range s.Ports {
+			if slices.ContainsFunc(in.served.portEndpoints(s, port, a.addr), isBlocked) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// absentRanges covers the layer-2 addresses that the node has on another interface, or on none.
+func (in segmentInputs) absentRanges() []netipx.IPRange {
+	absent := map[netip.Addr]bool{}
+	for _, a := range in.cluster.Allocations {
+		if a.byLayer2 && !a.APIServer {
+			absent[a.addr] = true
+		}
+	}
+	addrs := slices.SortedFunc(maps.Keys(absent), netip.Addr.Compare)
+	for _, a := range in.allocations {
+		delete(absent, a.addr)
+	}
+	return steering.CoverRuns(addrs, absent)
 }
 
 // nextHop returns the address by which other nodes on the segment reach this one, or the zero Addr.
@@ -165,6 +207,18 @@ func (in segmentInputs) obstacle(family steering.Family, nextHop netip.Addr) (re
 	case in.portSecurity || slices.ContainsFunc(in.allocations, isFromCloud):
 		return model.SteeringPortSecurity, "The cloud's network drops a packet that a node sends with a client's " +
 			"address. Use the cloud's load balancer, or " + orTurnOff + "."
+	case in.iface.BalancingBond != "":
+		return model.SteeringUnsupported, in.iface.BalancingBond +
+			" sends from several MAC addresses, so other nodes " +
+			"would not recognize this one. Use the bonding mode 802.3ad or active-backup, or " + orTurnOff + "."
+	case in.iface.FairQueueOn != "":
+		// The kernel keeps the time of arrival on a duplicated packet, and fq takes that for when to send it.
+		return model.SteeringUnsupported, in.iface.FairQueueOn + " has the queueing discipline fq, which drops " +
+			"steered packets while any program timestamps packets. Use fq_codel, or " + orTurnOff + "."
+	case family == steering.IPv6 && in.network.LimitsIPv6Routes:
+		// Each steered packet has a route of its own, which is freed a little later.
+		return model.SteeringUnsupported, "Steering would use up the kernel's IPv6 routes. " +
+			"Run: sysctl -w net.ipv6.route.max_size=2147483647"
 	case !nextHop.IsValid():
 		return model.SteeringNoNodeAddress, "The node has no " + string(modelFamily(family)) + " address on " +
 			in.iface.Name + " for other nodes to send to. Give it one, or " + orTurnOff + "."
@@ -206,8 +260,9 @@ func (in segmentInputs) planFamily(family steering.Family, d *segmentDecision) {
 			in.addRoutes(decided, a)
 		}
 	}
-	if len(decided.servedPods) > 0 {
-		d.advertisement.HasEndpoints = true
+	// Flows outlast the endpoints and the addresses that brought them here.
+	if decided.isWanted && (decided.hasEndpoints || in.hasHeld || in.previous.advertisement.MayHaveFlows) {
+		d.advertisement.MayHaveFlows = true
 	}
 }
 
@@ -217,6 +272,7 @@ func (in segmentInputs) addRoutes(d *familyDecision, a *allocation) {
 	if in.shouldSteer(a) {
 		plan = d.planner.Route
 	}
+	isOwn := func(endpoint steering.Endpoint) bool { return endpoint.NodeName == in.nodeName }
 	reachesAll := true
 	declines := false
 	for _, s := range a.services {
@@ -227,10 +283,11 @@ func (in segmentInputs) addRoutes(d *familyDecision, a *allocation) {
 				AddrPort: netip.AddrPortFrom(a.addr, uint16(port.Port)),
 				Protocol: protocolNumbers[port.Protocol],
 				Local:    s.Local,
-				Affinity: s.SessionAffinity == v1alpha1.SessionAffinityClientIP,
+				Affinity: s.affinityTimeout(),
 			}, endpoints)
 			d.plan.Routes = append(d.plan.Routes, route)
 
+			d.hasEndpoints = d.hasEndpoints || slices.ContainsFunc(endpoints, isOwn)
 			pods = max(pods, len(route.Targets))
 			declines = declines || route.Declined
 			if !s.Local && len(endpoints) > 0 && route.Table.UsesKubeProxy() {

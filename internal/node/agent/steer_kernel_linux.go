@@ -25,7 +25,7 @@ type steerTable interface {
 	Invalidate()
 	Delete() error
 	SteeredAddresses() []netip.Addr
-	BlockedPorts() []steering.Port
+	BlockedTargets() []netip.AddrPort
 }
 
 // steerCommands is implemented by [netconf.SteerCommands].

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"log/slog"
 	"net/netip"
 	"slices"
 	"sync"
@@ -18,9 +19,12 @@ import (
 // The election there tells it of each node that goes down, and it passes that on to the kernel at once. Everything
 // that needs an nftables transaction is left to the steerer's goroutine, since that may have to wait for kube-proxy.
 type segment struct {
-	// onPeersChanged is called after SetPeers. needsPlan is false if nodes have only gone down or come up.
+	log *slog.Logger
+	// onPeersChanged wakes the steerer. needsPlan is false if nodes have only gone down or come up.
 	onPeersChanged func(needsPlan bool)
 	advertisement  atomic.Pointer[steering.Advertisement]
+	// hasHeld is true once the node has held an address here.
+	hasHeld atomic.Bool
 
 	// mu guards peers and commands.
 	mu       sync.Mutex
@@ -31,13 +35,15 @@ type segment struct {
 	tables [len(steering.Families)]steerTable
 	// hasTable is false for a family whose table is known not to be in the kernel.
 	hasTable [len(steering.Families)]bool
-	decided  segmentDecision
+	// hasWorked is true for a family whose rules the kernel has accepted before.
+	hasWorked [len(steering.Families)]bool
+	decided   segmentDecision
 	// refusals holds why the kernel has refused a family's table, and refusedAt when.
 	refusals  [len(steering.Families)]error
 	refusedAt time.Time
 	// advertisingSince is when the node began to take part. It is zero if an earlier run began that.
 	advertisingSince time.Time
-	blocks           blockedAddresses
+	blocks           blockedTargets
 }
 
 func (s *segment) Advertisement() *steering.Advertisement { return s.advertisement.Load() }
@@ -77,7 +83,14 @@ func downNodes(peers []steering.Peer, family steering.Family) (nodes []steering.
 	return nodes
 }
 
-func (s *segment) ExpectUnknownFlows() {
+func (s *segment) TookAddresses() {
+	s.expectUnknownFlows()
+	if !s.hasHeld.Swap(true) {
+		s.onPeersChanged(true)
+	}
+}
+
+func (s *segment) expectUnknownFlows() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, family := range steering.Families {
@@ -122,13 +135,17 @@ func (s *segment) apply(settings netconf.SteerSettings, next segmentDecision) (c
 		s.noteChangedAddresses(s.decided.families[family].plan, plan)
 		s.hasTable[family] = true
 		change, err := s.tables[family].Apply(settings, plan)
-		if err != nil {
+		if err != nil && s.hasWorked[family] {
+			// The table in the kernel still finds the open connections. The next maintenance tries again.
+			s.log.Warn("cannot update the steering rules; trying again", "error", err)
+		} else if err != nil {
 			s.refusals[family] = err
 			s.refusedAt = time.Now()
 			refused = true
 		}
 		if change == netconf.SteerRewritten {
-			s.ExpectUnknownFlows()
+			s.hasWorked[family] = true
+			s.expectUnknownFlows()
 			s.renew()
 		}
 		committed = committed || change != netconf.SteerUnchanged
@@ -169,8 +186,8 @@ func (s *segment) noteChangedAddresses(before, after steering.Plan) {
 }
 
 // maintain does the periodic work. It reports whether the segment must be decided and applied again, and which
-// addresses have turned out to be blocked.
-func (s *segment) maintain() (needsPlan bool, newlyBlocked []netip.Addr) {
+// endpoints have turned out to be blocked.
+func (s *segment) maintain() (needsPlan bool, newlyBlocked []netip.AddrPort) {
 	s.renew()
 	needsPlan = s.blocks.expire(time.Now())
 	for _, family := range steering.Families {
@@ -184,10 +201,9 @@ func (s *segment) maintain() (needsPlan bool, newlyBlocked []netip.Addr) {
 		if !s.tables[family].Verify() {
 			needsPlan = true
 		}
-		for _, port := range s.tables[family].BlockedPorts() {
-			// Under externalTrafficPolicy: Local, the rules have left the port to kube-proxy on this node.
-			if !port.Local && s.blocks.add(port.Addr(), time.Now()) {
-				newlyBlocked = append(newlyBlocked, port.Addr())
+		for _, target := range s.tables[family].BlockedTargets() {
+			if s.blocks.add(target, time.Now()) {
+				newlyBlocked = append(newlyBlocked, target)
 			}
 		}
 	}

@@ -83,9 +83,10 @@ func (s *steerer) segment(name string) *segment {
 		return found
 	}
 	added := &segment{
+		log:            s.log.With("interface", name),
 		onPeersChanged: s.onPeersChanged,
 		commands:       s.kernel.newCommands(name),
-		blocks:         blockedAddresses{},
+		blocks:         blockedTargets{},
 	}
 	for _, family := range steering.Families {
 		added.tables[family] = s.kernel.newTable(name, family)
@@ -167,6 +168,7 @@ func (s *steerer) adoptTables() {
 				routed[addr] = false
 			}
 			seg.decided.families[family].routed = routed
+			seg.hasWorked[family] = len(routed) > 0
 		}
 		seg.renew()
 	}
@@ -183,15 +185,14 @@ func (s *steerer) forget() {
 }
 
 func (s *steerer) maintain() {
-	for name, seg := range s.allSegments() {
+	for _, seg := range s.allSegments() {
 		needsPlan, newlyBlocked := seg.maintain()
 		if needsPlan {
 			s.services.stale.Store(true)
 		}
-		for _, addr := range newlyBlocked {
-			s.log.Warn("this node drops clients' connections to its own pods, so it takes no steered ones for a "+
-				"while; a NetworkPolicy or a firewall must admit the clients' addresses",
-				"interface", name, "address", addr)
+		for _, target := range newlyBlocked {
+			seg.log.Warn("steered connections do not reach a pod on this node, so kube-proxy delivers them for a "+
+				"while; check the pod, and that NetworkPolicies and firewalls admit its clients", "endpoint", target)
 		}
 	}
 }
@@ -240,6 +241,7 @@ func isNamed(name string) func(netconf.Interface) bool {
 func (s *steerer) planSegment(seg *segment, in segmentInputs) (committed bool) {
 	in.peers = seg.Peers()
 	in.portSecurity = s.kernel.hasPortSecurity()
+	in.hasHeld = seg.hasHeld.Load()
 	in.blocked = seg.blocks.current()
 	settings := netconf.SteerSettings{
 		InterfaceIndex: in.iface.Index,

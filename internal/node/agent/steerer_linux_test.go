@@ -204,6 +204,14 @@ func TestNothingIsSteeredOrAdvertised(t *testing.T) {
 			editAgent: func(a *testAgent) { a.status.network.Interfaces[0].Addresses = nil },
 			reason:    model.SteeringNoNodeAddress,
 		},
+		"fq": {
+			editAgent: func(a *testAgent) { a.status.network.Interfaces[0].FairQueueOn = "eth0" },
+			reason:    model.SteeringUnsupported,
+		},
+		"a bond with several MACs": {
+			editAgent: func(a *testAgent) { a.status.network.Interfaces[0].BalancingBond = "eth0" },
+			reason:    model.SteeringUnsupported,
+		},
 		"an old kernel": {
 			editAgent: func(a *testAgent) { a.steerKernel.refusal = errors.New("no such file or directory") },
 			reason:    model.SteeringUnsupported,
@@ -239,8 +247,8 @@ func TestNothingIsSteeredOrAdvertised(t *testing.T) {
 func TestNodeWithBlockedPodsDeclinesForAWhile(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := startSteering(t, newSteeredCluster(t), t.TempDir())
-		port := a.steerKernel.routes()[0].Port
-		a.steerKernel.with(func(s *fakeSteerState) { s.blocked = []steering.Port{port} })
+		targets := a.steerKernel.routes()[0].Targets
+		a.steerKernel.with(func(s *fakeSteerState) { s.blocked = targets })
 		time.Sleep(netconf.RenewInterval)
 		report := a.settleSteering()
 		a.requireBuckets(steering.FirstPeer)
@@ -254,10 +262,48 @@ func TestNodeWithBlockedPodsDeclinesForAWhile(t *testing.T) {
 		a.requireBuckets(steering.Self, steering.FirstPeer)
 
 		// The second time, it declines for longer.
-		a.steerKernel.with(func(s *fakeSteerState) { s.blocked = []steering.Port{port} })
+		a.steerKernel.with(func(s *fakeSteerState) { s.blocked = targets })
 		time.Sleep(netconf.RenewInterval)
 		a.steerKernel.with(func(s *fakeSteerState) { s.blocked = nil })
 		time.Sleep(2 * netconf.BlockedLifetime)
 		a.requireBuckets(steering.FirstPeer)
+	})
+}
+
+func TestFailedWriteKeepsAWorkingTable(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newSteeredCluster(t)
+		a := startSteering(t, c, t.TempDir())
+		a.steerKernel.with(func(s *fakeSteerState) { s.refusal = errors.New("cannot allocate memory") })
+		c.putEndpoints("n2")
+		if report := a.settleSteering(); report.Reason != "" {
+			t.Errorf("the node reports %+v", report)
+		}
+		a.requireBuckets(steering.Self, steering.FirstPeer)
+
+		a.steerKernel.with(func(s *fakeSteerState) { s.refusal = nil })
+		time.Sleep(netconf.RenewInterval)
+		a.requireBuckets(steering.FirstPeer)
+	})
+}
+
+func TestAdvertisement(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newSteeredCluster(t)
+		c.putEndpoints("n2")
+		elsewhere := netip.MustParseAddr("198.51.100.200")
+		c.put("addresses", addressObject(elsewhere, c.address.Spec.Services...))
+		a := startTestAgent(t, c.fakeAPI, t.TempDir())
+		a.setPeers(testPeer("n2", steering.Up))
+		a.settleSteering()
+		eth0 := a.steerer.forInterface("eth0")
+		if own := eth0.Advertisement(); own.MayHaveFlows || len(own.Absent) != 1 || own.Absent[0].From() != elsewhere {
+			t.Errorf("a node without pods advertises %+v", own)
+		}
+		eth0.TookAddresses()
+		a.settleSteering()
+		if own := eth0.Advertisement(); !own.MayHaveFlows {
+			t.Errorf("a holder advertises %+v", own)
+		}
 	})
 }

@@ -14,8 +14,8 @@ type InterfaceSteerer interface {
 	Peers() []steering.Peer
 	// SetPeers is called whenever the peers change. When it returns, those that are down get no new connections.
 	SetPeers(peers []steering.Peer)
-	// ExpectUnknownFlows is called before the node announces addresses whose connections it has not seen yet.
-	ExpectUnknownFlows()
+	// TookAddresses is called when the node adopts addresses, and before it announces those that it takes.
+	TookAddresses()
 	// SendTest sends a test packet to a peer.
 	SendTest(family steering.Family, node steering.Node)
 }
@@ -41,6 +41,6 @@ func (w *worker) informSteerer(membersChanged, tookAddresses bool) {
 		w.steerer.SetPeers(w.machine.Members())
 	}
 	if tookAddresses {
-		w.steerer.ExpectUnknownFlows()
+		w.steerer.TookAddresses()
 	}
 }

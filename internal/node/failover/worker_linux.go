@@ -150,6 +150,7 @@ func (e *Engine) newWorker(iface netconf.Interface, config workerConfig, adopted
 	if e.steerer != nil {
 		w.steerer = e.steerer(iface.Name)
 		w.machine.RestoreMembers(w.steerer.Peers())
+		w.informSteerer(false, len(adopted) > 0)
 	}
 	w.responder.start(adopted)
 	// A report that is written before the worker first runs must not say that nothing is held.

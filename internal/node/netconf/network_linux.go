@@ -24,6 +24,8 @@ type Network struct {
 	HasCilium bool
 	// ForwardsIPv6 is true if the kernel forwards IPv6 packets. For IPv4, each Interface has its own setting.
 	ForwardsIPv6 bool
+	// LimitsIPv6Routes is true if the kernel refuses IPv6 route lookups when a few thousand results are in use.
+	LimitsIPv6Routes bool
 }
 
 // Interface is a network interface on which an address could be announced.
@@ -37,6 +39,10 @@ type Interface struct {
 	ForwardsIPv4 bool
 	// IPv6Enabled is false if the sysctl disable_ipv6 is set for the interface.
 	IPv6Enabled bool
+	// FairQueueOn names the interface, or one beneath it, if that has the queueing discipline fq.
+	FairQueueOn string
+	// BalancingBond names the interface, or one beneath it, if that is a bond whose members send from their own MACs.
+	BalancingBond string
 }
 
 // InterfaceFor returns the interface on which addr would be announced, as [model.InterfaceFor] chooses it.

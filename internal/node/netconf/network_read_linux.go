@@ -3,6 +3,7 @@ package netconf
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"os"
@@ -54,6 +55,8 @@ func ReadNetwork() (Network, error) {
 		NodeAddresses: map[netip.Addr]string{},
 		APIAddresses:  apiAddresses,
 		ForwardsIPv6:  readSysctl("ipv6/conf/all/forwarding", 0) != 0,
+		// The default was 4,096 until Linux 6.3 and its backports lifted the limit.
+		LimitsIPv6Routes: readSysctl("ipv6/route/max_size", math.MaxInt32) < 1<<18,
 	}
 
 	byIndex := map[int]*Interface{}
@@ -71,10 +74,12 @@ func ReadNetwork() (Network, error) {
 		return Network{}, err
 	}
 
+	stack := newLinkStack(links)
 	for _, link := range links {
 		iface := byIndex[link.Attrs().Index]
 		if canAnnounceOn(link, iface) {
 			iface.readSettings()
+			stack.describe(iface, link)
 			network.Interfaces = append(network.Interfaces, *iface)
 		}
 	}

@@ -5,6 +5,9 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"berth.dev/berth/internal/node/failover/packet"
 )
 
 // This file has the steering rules that give a new flow to a pod on this node. kube-proxy cannot do that under
@@ -57,26 +60,15 @@ func (r steerRules) addTranslateChains() {
 		RegProtoMin: registerAt(r.targetOffset() + f.addressSize),
 		Specified:   true,
 	}}
-	targetID := registerAt(f.clientKeySize())
-	loadClientAndTargetID := rule(f.loadClientKey(), loadPriority(targetID))
-	translateForClient := rule(
-		r.loadAffinityTarget(), loadClientAndTargetID, updateMap(r.clients, targetID), r.chooseTargets(), translate)
+	r.addAffinityChains(translate)
 
 	var chooseAny []exprs
-	chooseForClient := []exprs{
-		rule(r.chooseClientsTarget(), translateForClient),
-		rule(loadClientAndTargetID, deleteFromMap(r.clients, targetID)),
-	}
 	for count := 1; count <= maxExactSlots+1; count++ {
-		loadSlot := rule(
+		chooseAny = append(chooseAny, rule(
 			priorityBitsAre(kindMask, targetsKind(count)),
-			loadPriority(register1), loadRandom(0, slotCount(count), registerAt(4)))
-		chooseAny = append(chooseAny, rule(loadSlot, lookUpMap(r.slots, registerAt(r.targetOffset())), translate))
-		chooseForClient = append(chooseForClient,
-			rule(r.chooseTargets(), loadSlot, setPriorityFrom(r.affinitySlots), translateForClient))
+			loadPriority(register1), loadRandom(0, slotCount(count), registerAt(4)),
+			lookUpMap(r.slots, registerAt(r.targetOffset())), translate))
 	}
-	// If no more clients can be remembered, the flow gets any endpoint.
-	r.addChain("translate_for_client", append(chooseForClient, r.chooseTargets())...)
 
 	masquerade := rule(
 		loadMeta(expr.MetaKeyMARK, register1), setBits(nativeEndian32(kubeProxyMasqueradeMark)...),
@@ -91,6 +83,35 @@ func (r steerRules) addTranslateChains() {
 	r.addNATChain("nat", nftables.ChainHookPrerouting, priorityDeliver, rule(r.isToBeDelivered(), goTo("translate")))
 }
 
+// addAffinityChains adds the chain translate_for_client, which gives a client the endpoint that it had, if that is
+// still there. Otherwise it chooses by a hash, so that a client keeps its pod even if no more can be remembered.
+func (r steerRules) addAffinityChains(translate exprs) {
+	f := r.f
+	targetID := registerAt(f.clientKeySize())
+	loadClientAndTargetID := rule(f.loadClientKey(), loadPriority(targetID))
+
+	var remember []exprs
+	for i, timeout := range affinityTimeouts {
+		remember = append(remember,
+			rule(f.destinationPortIn(r.byTimeout[i]), loadClientAndTargetID, updateMap(r.clients, targetID, timeout)))
+	}
+	// The chain after_nat needs the list's ID in the priority again.
+	r.addChain("remember_client", append(remember, rule(r.loadAffinityTarget(), r.chooseTargets(), translate))...)
+
+	choose := []exprs{
+		rule(r.chooseClientsTarget(), r.loadAffinityTarget(), goTo("remember_client")),
+		rule(loadClientAndTargetID, deleteFromMap(r.clients, targetID)),
+		r.chooseTargets(),
+	}
+	const seed = firstSeed + hashAttempts // It differs from those that have brought the client to this node.
+	for count := 1; count <= maxExactSlots+1; count++ {
+		choose = append(choose, rule(
+			priorityBitsAre(kindMask, targetsKind(count)),
+			f.loadBucket(slotCount(count), seed, true), setPriorityFrom(r.affinitySlots), goTo("remember_client")))
+	}
+	r.addChain("translate_for_client", choose...)
+}
+
 func (r steerRules) isToBeDelivered() exprs {
 	return rule(priorityBitsAre(kindTargetsMask, kindTargets), arrivedOn(r.InterfaceIndex))
 }
@@ -99,21 +120,40 @@ func (r steerRules) isToBeDelivered() exprs {
 //
 // A NetworkPolicy is applied before masquerading, so it sees the client's address if the pod is on this node, and
 // another node's address otherwise. One that admits only the nodes would thus admit no steered connection. Such pods
-// are left to kube-proxy. Each CPU is tracked apart, because another one may be between the two hooks at any moment.
+// are left to kube-proxy: those for which new connections have kept coming for answerTime, while none has got through.
 func (r steerRules) addBlockDetection() {
 	f := r.f
-	loadKey := rule(
-		f.loadDestination(), loadPort(destinationPort, registerAt(f.addressSize)),
-		loadMeta(expr.MetaKeyCPU, registerAt(f.addressSize+4)))
+	loadTarget := rule(f.loadDestination(), loadPort(destinationPort, registerAt(f.addressSize)))
 	r.addChain("note_tried",
-		rule(loadKey, inSet(r.tried), loadKey, notInSet(r.passed), loadPriority(register1), addToSet(r.blocked)),
-		rule(loadKey, addToSet(r.tried)))
+		// A traceroute ends on this node, which says nothing about the pod.
+		rule(f.loadMessage(), compare(expr.CmpOpLte, []byte{1}), returnFromChain()),
+		rule(loadTarget, notInSet(r.tried), loadTarget, addToSet(r.justTried)),
+		rule(loadTarget, notInSet(r.justTried), loadTarget, notInSet(r.passed),
+			loadPriority(register1), addToSet(r.blocked)),
+		rule(loadTarget, addToSet(r.tried)))
 	r.addChain("translated",
 		append(forPossiblyOpeningPackets(isTranslated(), jump("note_tried")), clearPriority())...)
 	r.addFilterChain("after_nat", nftables.ChainHookPrerouting, priorityAfterKubeProxy,
 		rule(r.isToBeDelivered(), goTo("translated")))
 
-	notePassed := rule(isNewConnection(), arrivedOn(r.InterfaceIndex), isTranslated(), loadKey, addToSet(r.passed))
-	r.addFilterChain("forward", nftables.ChainHookForward, priorityLatest, notePassed)
+	// Only a reply shows that a connection got through, since eBPF and Open vSwitch apply a policy after nftables.
+	// But UDP need not have replies, and a reply in SCTP is harder to recognize.
+	notePassed := rule(
+		isNewConnection(), arrivedOn(r.InterfaceIndex), isTranslated(),
+		loadMeta(expr.MetaKeyL4PROTO, register1), notEquals(unix.IPPROTO_TCP), loadTarget, addToSet(r.passed))
+	isAnswer := rule(
+		isProtocol(unix.IPPROTO_TCP),
+		loadTransport(tcpFlags, 1, register1), maskRegister(register1, packet.SYN|packet.RST), notEquals(0),
+		isReplyDirection(), isTranslated())
+	noteAnswer := rule(
+		loadHeader(f.source, f.addressSize, register1), loadPort(sourcePort, registerAt(f.addressSize)),
+		addToSet(r.passed))
+	// A connection from a pod to a cluster IP is neither masqueraded nor from the network, and proves nothing.
+	const statusSNAT = 1 << 4 // IPS_SRC_NAT in linux/netfilter/nf_conntrack_common.h
+	r.addFilterChain("forward", nftables.ChainHookForward, priorityLatest,
+		notePassed,
+		rule(isAnswer, connectionStatusHas(statusSNAT), noteAnswer),
+		rule(isAnswer, leavesBy(r.InterfaceIndex), noteAnswer))
 	r.addFilterChain("input", nftables.ChainHookInput, priorityLatest, notePassed)
+	r.addFilterChain("output", nftables.ChainHookOutput, priorityLatest-1, rule(isAnswer, noteAnswer))
 }

@@ -1,6 +1,8 @@
 package netconf
 
 import (
+	"time"
+
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
@@ -14,6 +16,10 @@ func returnFromChain() exprs { return exprs{&expr.Verdict{Kind: expr.VerdictRetu
 
 func arrivedOn(interfaceIndex int) exprs {
 	return metaIs(expr.MetaKeyIIF, nativeEndian32(uint32(interfaceIndex))...)
+}
+
+func leavesBy(interfaceIndex int) exprs {
+	return metaIs(expr.MetaKeyOIF, nativeEndian32(uint32(interfaceIndex))...)
 }
 
 func loadPriority(register uint32) exprs { return loadMeta(expr.MetaKeyPRIORITY, register) }
@@ -49,9 +55,10 @@ func flagIsSet(flag *set) exprs   { return rule(loadFlagKey(), inSet(flag)) }
 func flagIsClear(flag *set) exprs { return rule(loadFlagKey(), notInSet(flag)) }
 
 // updateMap adds the key that starts in register1 to a map, or restarts its timeout. It changes no existing value.
-func updateMap(m *set, valueRegister uint32) exprs {
+func updateMap(m *set, valueRegister uint32, timeout time.Duration) exprs {
 	return exprs{&expr.Dynset{
 		SrcRegKey: register1, SrcRegData: valueRegister, SetName: m.name, Operation: unix.NFT_DYNSET_OP_UPDATE,
+		Timeout: timeout,
 	}}
 }
 
@@ -81,9 +88,21 @@ func (f family) loadClientKey() exprs {
 // clientKeySize is the number of bytes that loadClientKey loads.
 func (f family) clientKeySize() uint32 { return 2*f.addressSize + 8 }
 
-// loadFlowKey loads the client's key followed by the source port. It leaves register4 free.
+// loadFlowKey loads the client's key followed by the source port.
 func (f family) loadFlowKey() exprs {
 	return rule(f.loadClientKey(), loadPort(sourcePort, registerAt(f.clientKeySize())))
+}
+
+// loadFlowAndNode loads the flow's key followed by the node in the packet's priority.
+func (f family) loadFlowAndNode() exprs { return rule(f.loadFlowKey(), loadPriority(f.nodeRegister())) }
+
+// nodeRegister is where loadFlowAndNode puts the node.
+func (f family) nodeRegister() uint32 { return registerAt(f.clientKeySize() + 4) }
+
+// wouldLeaveBy matches if the kernel's routes lead the packet's destination out of an interface.
+func wouldLeaveBy(interfaceIndex int) exprs {
+	loadInterface := exprs{&expr.Fib{Register: register1, FlagDADDR: true, ResultOIF: true}}
+	return rule(loadInterface, equals(nativeEndian32(uint32(interfaceIndex))...))
 }
 
 // loadBucket loads the packet's priority followed by one of count buckets. Each seed gives an independent hash, which

@@ -20,8 +20,8 @@ const (
 	firstSeed = 0xbe470001
 
 	// These limits on each address keep a flood of stray packets from being multiplied without bound.
-	maxAsksPerSecond   = 50000
-	maxCopiesPerSecond = 2000
+	maxSearchesPerSecond = 20000
+	maxCopiesPerSecond   = 2000
 )
 
 const (
@@ -44,20 +44,17 @@ func (r steerRules) addHolderChains() {
 	r.addSearchChains()
 
 	f := r.f
-	const node = register4
 	isUDP := isProtocol(unix.IPPROTO_UDP)
-	forgetFlow := rule(f.loadFlowKey(), loadPriority(node), deleteFromMap(r.flows, node))
+	forgetFlow := rule(f.loadFlowAndNode(), deleteFromMap(r.flows, f.nodeRegister()))
 	lookUpFlow := rule(f.loadFlowKey(), setPriorityFrom(r.flows))
-	sendToCached := rule(
-		f.loadFlowKey(), loadPriority(node), updateMap(r.flows, node),
-		f.setMessage(steering.Cached), goTo(forwardChain))
+	sendToCached := rule(r.rememberFlow(), f.setMessage(steering.Cached), goTo(forwardChain))
 
 	// Under sessionAffinity a new flow is searched for too, since another node may have its client.
 	r.addChain("opening", forgetFlow, rule(f.destinationPortIn(r.affinity), goTo(askChain)), goTo(assignChain))
 
 	// A node that is thought to be down keeps the connections that it has lately confirmed. A UDP flow can start anew.
 	r.addChain("cached",
-		rule(priorityIn(r.down), f.loadFlowKey(), notInSet(r.justFound), returnFromChain()),
+		rule(priorityIn(r.down), f.loadFlowAndNode(), notInSet(r.justFound), returnFromChain()),
 		rule(priorityIn(r.down), isUDP, returnFromChain()),
 		sendToCached)
 
@@ -69,11 +66,13 @@ func (r steerRules) addHolderChains() {
 		goTo(askChain),
 	)...)
 
+	// Every packet that was under way is found, and a deleted element stays in its hash chain for a while.
+	// So an older node is deleted only for the first.
 	r.addChain(foundChain,
-		forgetFlow,
-		rule(f.loadFlowKey(), addToSet(r.justFound)),
-		rule(loadFrame(etherSource, 6, register1), setPriorityFrom(r.peers),
-			f.loadFlowKey(), loadPriority(node), updateMap(r.flows, node)),
+		r.chooseSender(),
+		rule(f.loadFlowAndNode(), notInSet(r.justFound), forgetFlow),
+		rule(f.loadFlowAndNode(), addToSet(r.justFound)),
+		r.rememberFlow(),
 		drop())
 
 	lastOffer := steering.Offer(steering.MaxOffers)
@@ -84,6 +83,11 @@ func (r steerRules) addHolderChains() {
 		rule(f.messageBetween(steering.Ask(0).Returned(), lastAsk.Returned()), goTo(searchChain)),
 		rule(f.messageBetween(steering.Offer(0).Returned(), lastOffer.Returned()), goTo(offerChain)),
 		drop())
+}
+
+// rememberFlow records that the flow is on the node in the packet's priority, unless it is known to be on another.
+func (r steerRules) rememberFlow() exprs {
+	return rule(r.f.loadFlowAndNode(), updateMap(r.flows, r.f.nodeRegister(), flowLifetime))
 }
 
 // addPickChains adds pickChain. Nodes that are down keep their buckets, and only the flows of those are hashed again.
@@ -131,6 +135,8 @@ func (r steerRules) loadSearchKey(position int) exprs {
 }
 
 // tryEachPeer returns rules that send a returned request on to the next peer in the table's search list.
+// Attempt i+1 goes to the peer at position i. So after attempt i, the rules for earlier positions do not match,
+// and the first later peer that is not down gets the packet.
 func (r steerRules) tryEachPeer(request func(attempt int) steering.Message, attempts int) (rules []exprs) {
 	for i := range attempts {
 		rules = append(rules, rule(
@@ -165,6 +171,9 @@ func (r steerRules) addAssignChains() {
 		jump(pickChain),
 		rule(priorityIs(nodeValue(steering.KubeProxy)), clearPriority(), accept()),
 		rule(priorityIs(nodeValue(steering.Self)), goTo("assign_to_self")),
+		// The client may have sent this SYN before, to a node that has paused. That node would claim the connection
+		// when it is back, although only half of a handshake is there.
+		rule(isProtocol(unix.IPPROTO_TCP), flagIsSet(r.unsettled), r.rememberFlow()),
 		rule(f.setMessage(steering.Offer(0)), goTo(forwardChain)))
 }
 
@@ -178,10 +187,12 @@ func (r steerRules) addCopyChains() {
 	r.addChain("copy_to_each", append(copies, drop())...)
 
 	limitCopies := rule(f.loadDestination(), exceedsRate(r.copyRates, maxCopiesPerSecond), drop())
-	r.addChain(copyChain, limitCopies, goTo("copy_to_each"))
+	limitErrors := rule(f.loadDestination(), exceedsRate(r.errorRates, maxCopiesPerSecond), drop())
+	r.addChain(icmpErrorChain, limitErrors, goTo("copy_to_each"))
 
 	// The flow may be on a node that is thought to be down, or on one that the table does not list. So all peers get a
 	// copy. If that finds nothing either, a later packet goes to a pod, which resets the connection for its client.
+	// The first miss enters the flow in both sets, so it is only in missed once the copies have had time to be found.
 	r.addChain(missedChain,
 		rule(flagIsClear(r.unsettled), f.loadFlowKey(), inSet(r.missed), f.loadFlowKey(), notInSet(r.justMissed),
 			goTo(assignChain)),
@@ -195,7 +206,9 @@ func (r steerRules) addSearchChains() {
 	f := r.f
 	r.addChain("search_too_often", append(forPossiblyOpeningPackets(goTo(assignChain)), drop())...)
 	r.addChain(searchChain, slices.Concat(
-		[]exprs{rule(f.loadDestination(), exceedsRate(r.searchRates, maxAsksPerSecond), goTo("search_too_often"))},
+		[]exprs{rule(
+			f.messageIs(steering.Ask(0).Returned()),
+			f.loadDestination(), exceedsRate(r.searchRates, maxSearchesPerSecond), goTo("search_too_often"))},
 		r.tryEachPeer(steering.Ask, steering.MaxAsks),
 		forPossiblyOpeningPackets(goTo(assignChain)),
 		[]exprs{goTo(missedChain)},

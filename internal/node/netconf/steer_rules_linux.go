@@ -32,7 +32,7 @@ const (
 	fromClientChain = "from_client"
 	returnedChain   = "returned"
 	foundChain      = "found"
-	copyChain       = "copy"
+	icmpErrorChain  = "icmp_error"
 	deliverChain    = "deliver"
 	// knownClientChain delivers a new flow of a client that has a pod here under sessionAffinity.
 	knownClientChain = "known_client"
@@ -88,6 +88,8 @@ func (r steerRules) addChains() {
 		[]exprs{
 			rule(fromPeer, f.destinationIn(r.pool), goTo("from_peer")),
 			rule(fromPeer, f.loadDestination(), equals(testDestination.AsSlice()...), goTo("test")),
+			// The address may be one that this node has yet to learn of. kube-proxy would reset its connections.
+			rule(fromPeer, wouldLeaveBy(r.InterfaceIndex), goTo("from_peer")),
 			rule(isKnownFlow(), accept()),
 			rule(f.loadDestination(), notInSet(r.steered), accept()),
 			// The sender may be a node that this one does not know yet, so steering the packet again could loop it.
@@ -101,7 +103,7 @@ func (r steerRules) addChains() {
 			rule(isProtocol(unix.IPPROTO_SCTP), goTo(fromClientChain)),
 		},
 		// An error quotes a packet, which only the conntrack of the flow's node can recognize.
-		f.forICMPErrors(goTo(copyChain)),
+		f.forICMPErrors(goTo(icmpErrorChain)),
 	)...)
 
 	// With br_netfilter, the hook also sees the frames that a bridge only passes on.
@@ -135,10 +137,10 @@ func (r steerRules) acceptOutOfWindow() exprs {
 }
 
 // addPeerChains adds the rules for a packet that another node has sent with a message.
+// A packet of a known flow stays here, whatever its message. docs/design/steering.md has a table of the others.
 func (r steerRules) addPeerChains() {
 	f := r.f
-	chooseSender := rule(loadFrame(etherSource, 6, register1), setPriorityFrom(r.peers))
-	giveBack := rule(chooseSender, goTo(forwardChain))
+	giveBack := rule(r.chooseSender(), goTo(forwardChain))
 	r.addChain("test", rule(f.messageIs(steering.Test), giveBack), drop())
 
 	// The holder needs to remember a flow only if it did not find it on its first try.
@@ -151,7 +153,7 @@ func (r steerRules) addPeerChains() {
 		},
 		f.forICMPErrors(accept()),
 		[]exprs{
-			rule(chooseSender, f.setMessage(steering.Found), jump(transmitChain)),
+			rule(r.chooseSender(), f.setMessage(steering.Found), jump(transmitChain)),
 			rule(clearPriority(), accept()),
 		},
 	)...)
@@ -169,10 +171,12 @@ func (r steerRules) addPeerChains() {
 		giveBack)
 }
 
-func clearPriority() exprs { return setPriority(0) }
+// chooseSender puts the node that sent the frame into the packet's priority.
+func (r steerRules) chooseSender() exprs {
+	return rule(loadFrame(etherSource, 6, register1), setPriorityFrom(r.peers))
+}
 
-// flagMayFragment, in the priority of an IPv4 packet for a node, says that its client did not set Don't Fragment.
-const flagMayFragment = 0x100
+func clearPriority() exprs { return setPriority(0) }
 
 // addTransmitChains adds the rules that send a packet to another node. nftables can do that only by duplicating it,
 // and the copy then leaves as if a program on this node had sent it, without connection tracking.
@@ -203,8 +207,7 @@ func (r steerRules) addTransmitChains() {
 	toggleProtocol := rule(
 		loadHeader(r.f.protocolOffset(), 1, register1), andThenXor([]byte{0xff}, []byte{protocolBits}),
 		storeHeader(r.f.protocolOffset(), 1, register1))
-	isCopy := rule(
-		priorityBitsAre(kindMask, kindNode), metaIs(expr.MetaKeyOIF, nativeEndian32(uint32(r.InterfaceIndex))...))
+	isCopy := rule(priorityBitsAre(kindMask, kindNode), leavesBy(r.InterfaceIndex))
 	r.addChain("restore", slices.Concat([]exprs{toggleProtocol}, afterOutput, []exprs{clearPriority()})...)
 	r.addFilterChain("before_output", nftables.ChainHookOutput, priorityEarliest, rule(isCopy, toggleProtocol))
 	r.addFilterChain("after_output", nftables.ChainHookOutput, priorityLatest, rule(isCopy, goTo("restore")))

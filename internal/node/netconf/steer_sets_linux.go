@@ -1,6 +1,7 @@
 package netconf
 
 import (
+	"fmt"
 	"hash/crc32"
 	"net/netip"
 	"slices"
@@ -16,8 +17,6 @@ import (
 const (
 	// flowLifetime is how long the holder remembers where an idle flow was found. After that it searches again.
 	flowLifetime = 5 * time.Minute
-	// affinityLifetime is the longest that a Service may ask for. Keeping a client's pod for longer does no harm.
-	affinityLifetime = 24 * time.Hour
 	// udpSearchPeriod is how long after a change each unknown UDP flow is searched for. A flow that is idle for so
 	// long has left conntrack, whose timeout is 120 seconds, or 180 on old kernels.
 	udpSearchPeriod = 3 * time.Minute
@@ -29,6 +28,8 @@ const (
 	// foundLifetime is how long a node that is thought to be down is trusted to have a flow, since it last said so.
 	// The flow is then searched for again, and must no longer count as missed.
 	foundLifetime = missedLifetime + 10*time.Second
+	// answerTime is how long a pod may take to answer a new connection. It ends before TCP sends a SYN again.
+	answerTime = 900 * time.Millisecond
 	// triedLifetime covers the pause before a client sends a lost first packet again.
 	triedLifetime = 10 * time.Second
 	// BlockedLifetime is how long pods count as blocked, once the node has dropped new connections to them.
@@ -38,8 +39,15 @@ const (
 	maxRemembered = 1 << 18
 )
 
+// affinityTimeouts lists the timeouts for which the rules remember a client. A Service's is rounded up to one of them.
+// Kubernetes' default is 3 hours, and it allows up to a day.
+var affinityTimeouts = [...]time.Duration{
+	10 * time.Second, time.Minute, 10 * time.Minute, time.Hour, 3 * time.Hour, 24 * time.Hour,
+}
+
 // The rules pass a value from one to the next in the packet's priority, which is unused until the packet is routed.
 // Its mark would do too, but other programs keep their own values there. The highest byte says what the value is.
+// Under sessionAffinity it is also, within one chain, the ID of an endpoint.
 const (
 	kindMask = 0xff000000
 	// kindTable, plus one more than the position in steering.BucketCounts, is for the ID of a steering.Table.
@@ -50,6 +58,9 @@ const (
 	// kindNode is for a steering.Node, which is in the lowest byte.
 	kindNode = 0xde000000
 	kindStep = 0x01000000
+
+	// flagMayFragment, with kindNode, says that the client of an IPv4 packet did not set Don't Fragment.
+	flagMayFragment = 0x100
 )
 
 // A list of up to maxExactSlots endpoints has a slot for each. A longer one is repeated over manySlots.
@@ -81,6 +92,8 @@ type steerSets struct {
 	// For sessionAffinity, affinitySlots is like slots and has the endpoints' IDs.
 	// affinityTargets maps a port and such an ID to the endpoint.
 	affinitySlots, affinityTargets *set
+	// byTimeout has the ports of each of affinityTimeouts.
+	byTimeout [len(affinityTimeouts)]*set
 
 	// Commands keep the following sets. Those that are keyed by the EtherType are flags.
 
@@ -93,17 +106,19 @@ type steerSets struct {
 
 	// Packets keep the following sets.
 
-	// flows maps a flow that is not on its bucket's node to the node that has it. justFound has those lately added.
+	// flows maps a flow that is not on its bucket's node to the node that has it. justFound pairs those
+	// lately found with their nodes.
 	flows, justFound *set
 	// missed and justMissed have the flows for which all peers got a copy.
 	missed, justMissed *set
 	// clients maps a port and a client to the ID of its endpoint, for sessionAffinity.
 	clients *set
-	// tried has the endpoints that new connections were translated to, and passed those that one was forwarded to.
+	// tried has the endpoints that new connections were translated to, and justTried those for which that has only
+	// just begun. passed has those that a connection has reached.
 	// blocked has the lists with an endpoint that was tried in vain.
-	tried, passed, blocked *set
-	// searchRates and copyRates limit each address's searches.
-	searchRates, copyRates *set
+	tried, justTried, passed, blocked *set
+	// searchRates, copyRates and errorRates limit each address's searches, copies to all peers, and ICMP errors.
+	searchRates, copyRates, errorRates *set
 }
 
 func (t *table) addSteerSets(f family) steerSets {
@@ -116,7 +131,6 @@ func (t *table) addSteerSets(f family) steerSets {
 	address := f.addressType
 	servicePort := concat(address, protocol, port)
 	flow := concat(address, protocol, port, address, port)
-	targetAndCPU := concat(address, port, number)
 
 	expiring := func(s *set, timeout time.Duration) *set {
 		s.timeout = timeout
@@ -148,16 +162,21 @@ func (t *table) addSteerSets(f family) steerSets {
 		unsettled:  expiring(t.addSet("unsettled", flag), resetDelay),
 
 		flows:      expiring(t.addMap("flows", flow, id), flowLifetime),
-		justFound:  expiring(t.addSet("just_found", flow), foundLifetime),
+		justFound:  expiring(t.addSet("just_found", concat(address, protocol, port, address, port, id)), foundLifetime),
 		missed:     expiring(t.addSet("missed", flow), missedLifetime),
 		justMissed: expiring(t.addSet("just_missed", flow), copyRoundTrip),
-		clients:    expiring(t.addMap("clients", concat(address, protocol, port, address), id), affinityLifetime),
-		tried:      expiring(t.addSet("tried", targetAndCPU), triedLifetime),
+		clients:    expiring(t.addMap("clients", concat(address, protocol, port, address), id), 24*time.Hour),
+		tried:      expiring(t.addSet("tried", f.targetType()), triedLifetime),
+		justTried:  expiring(t.addSet("just_tried", f.targetType()), answerTime),
 		// passed outlasts tried, or an endpoint that gets no more connections would look blocked.
-		passed:      expiring(t.addSet("passed", targetAndCPU), triedLifetime+time.Second),
+		passed:      expiring(t.addSet("passed", f.targetType()), triedLifetime+time.Second),
 		blocked:     expiring(t.addSet(blockedSet, id), BlockedLifetime),
 		searchRates: expiring(t.addSet("search_rates", address), time.Minute),
 		copyRates:   expiring(t.addSet("copy_rates", address), time.Minute),
+		errorRates:  expiring(t.addSet("error_rates", address), time.Minute),
+	}
+	for i, timeout := range affinityTimeouts {
+		sets.byTimeout[i] = t.addSet(fmt.Sprintf("affinity_%d", int(timeout.Seconds())), servicePort)
 	}
 	for _, s := range []*set{sets.nextHops, sets.proven, sets.down, sets.blocked} {
 		s.hostByteOrder = true
@@ -247,7 +266,7 @@ func slotCount(count int) int {
 }
 
 // fill adds a plan's elements to the sets. It leaves out the tables and lists that the other plan has too, since they
-// are many, and only the difference between the two plans is needed.
+// are many, and only the difference between the two plans is needed. A Planner gives equal tables the same pointer.
 func (s steerSets) fill(plan, other *numberedPlan, family steering.Family) {
 	for _, peer := range plan.Peers {
 		node := numberKey(nodeValue(peer.Node))
@@ -296,7 +315,9 @@ func (s steerSets) addRoute(route steering.Route, tableID, targetsID uint32) {
 	if targetsID != 0 {
 		s.serving.put(key, numberKey(targetsID))
 	}
-	if route.Affinity {
+	if route.Affinity > 0 {
+		i, _ := slices.BinarySearch(affinityTimeouts[:], route.Affinity)
+		s.byTimeout[min(i, len(s.byTimeout)-1)].keys[key] = true
 		s.affinity.keys[key] = true
 		for slot := range slotCount(len(route.Targets)) {
 			target := targetValue(route.Targets[slot%len(route.Targets)])

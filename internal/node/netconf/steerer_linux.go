@@ -132,19 +132,15 @@ func (s *SteerTable) SteeredAddresses() (addrs []netip.Addr) {
 	return addrs
 }
 
-// BlockedPorts lists the ports whose new connections the node has lately dropped on their way to its own pods.
-func (s *SteerTable) BlockedPorts() (ports []steering.Port) {
+// BlockedTargets lists the endpoints on this node that new connections have lately failed to reach.
+func (s *SteerTable) BlockedTargets() (targets []netip.AddrPort) {
 	if s.applied == nil || len(s.applied.targets) == 0 {
 		return nil
 	}
 	for _, key := range s.readKeys(blockedSet) {
-		for i, id := range s.applied.targetsIDs {
-			if numberKey(id) == string(key) {
-				ports = append(ports, s.applied.Routes[i].Port)
-			}
-		}
+		targets = append(targets, s.applied.targets[binary.NativeEndian.Uint32(key)]...)
 	}
-	return ports
+	return targets
 }
 
 // readKeys returns the keys of a set. A set that does not exist has none.

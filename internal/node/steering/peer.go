@@ -23,7 +23,7 @@ const (
 const MaxPeers = 250
 
 // MaxRanges limits each list of ranges in an Advertisement, so that it fits in one frame.
-const MaxRanges = 12
+const MaxRanges = 8
 
 // Family is an IP family, as an index.
 type Family int
@@ -52,14 +52,17 @@ type Advertisement struct {
 	Name string `json:"name"`
 	// NextHops has the node's own address on the segment, for each family that it takes part in.
 	NextHops [len(Families)]netip.Addr `json:"nextHops"`
-	// HasEndpoints is true if the node may get new connections. Only then is it monitored closely.
-	HasEndpoints bool `json:"hasEndpoints,omitempty"`
+	// MayHaveFlows is true once the node has had an endpoint or held an address. Only then is it asked for flows,
+	// and monitored closely.
+	MayHaveFlows bool `json:"mayHaveFlows,omitempty"`
 	// Excluded is true if load balancers are asked to avoid the node.
 	Excluded bool `json:"excluded,omitempty"`
 	// Faulty covers the addresses whose traffic the node cannot deliver to its pods.
 	Faulty []netipx.IPRange `json:"faulty,omitempty"`
 	// Unselected covers the addresses whose Pools do not let the node announce them.
 	Unselected []netipx.IPRange `json:"unselected,omitempty"`
+	// Absent covers the addresses that the node does not serve on this segment, as when it lacks their subnet.
+	Absent []netipx.IPRange `json:"absent,omitempty"`
 }
 
 // TakesPart reports whether the node steers in any family.
@@ -70,8 +73,9 @@ func (a Advertisement) TakesPart() bool {
 // Equal reports whether two Advertisements say the same.
 func (a Advertisement) Equal(other Advertisement) bool {
 	return a.Name == other.Name && a.NextHops == other.NextHops &&
-		a.HasEndpoints == other.HasEndpoints && a.Excluded == other.Excluded &&
-		slices.Equal(a.Faulty, other.Faulty) && slices.Equal(a.Unselected, other.Unselected)
+		a.MayHaveFlows == other.MayHaveFlows && a.Excluded == other.Excluded &&
+		slices.Equal(a.Faulty, other.Faulty) && slices.Equal(a.Unselected, other.Unselected) &&
+		slices.Equal(a.Absent, other.Absent)
 }
 
 // PathState is what test packets have shown of the path to a peer, in one family.

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"slices"
+	"time"
 )
 
 // Port is one port of a Service, on one address.
@@ -11,8 +12,10 @@ type Port struct {
 	netip.AddrPort
 	// Protocol is the IP protocol number.
 	Protocol uint8
-	// Local is true for externalTrafficPolicy: Local, and Affinity for sessionAffinity: ClientIP.
-	Local, Affinity bool
+	// Local is true for externalTrafficPolicy: Local.
+	Local bool
+	// Affinity is the timeout of sessionAffinity: ClientIP, or zero.
+	Affinity time.Duration
 }
 
 // Endpoint is an endpoint of a Port.
@@ -46,8 +49,8 @@ type Plan struct {
 	Routes []Route
 }
 
-// minSearched is how many nodes a Table has at least, if there are so many. A node without endpoints may have flows
-// too: those that its kube-proxy translated while it held the address.
+// minSearched is how many nodes a Table has at least, if so many may have flows. A node without endpoints may
+// have some too: those that its kube-proxy translated while it held the address.
 const minSearched = 8
 
 // Planner computes Routes from one view of the nodes on a segment.
@@ -84,10 +87,16 @@ func (p *Planner) Reaches(nodeName string) bool {
 	return found
 }
 
+// find returns the position of a node to which a port can be steered.
+func (p *Planner) find(nodeName string, port Port) (position int, reached bool) {
+	position, reached = p.byName[nodeName]
+	return position, reached && !covers(p.nodes[position].Absent, port.Addr())
+}
+
 // Route returns the Route of a port.
 func (p *Planner) Route(port Port, endpoints []Endpoint) Route {
 	chosen := p.choose(port, endpoints)
-	route := Route{Port: port, Table: p.table(p.shares(chosen, endpoints))}
+	route := Route{Port: port, Table: p.table(p.shares(port, chosen, endpoints))}
 	for _, endpoint := range chosen {
 		if endpoint.NodeName == p.nodes[0].Name {
 			route.Targets = append(route.Targets, endpoint.Target)
@@ -100,7 +109,7 @@ func (p *Planner) Route(port Port, endpoints []Endpoint) Route {
 
 // SearchOnlyRoute returns a Route that leaves all new connections to kube-proxy, and still finds the old ones.
 func (p *Planner) SearchOnlyRoute(port Port, endpoints []Endpoint) Route {
-	return Route{Port: port, Table: p.table(p.shares(nil, endpoints))}
+	return Route{Port: port, Table: p.table(p.shares(port, nil, endpoints))}
 }
 
 // preference ranks endpoints. Only those with the highest preference get new connections.
@@ -149,7 +158,7 @@ func (p *Planner) preferenceOf(port Port, endpoint Endpoint) preference {
 		return unusable
 	}
 
-	i, reached := p.byName[endpoint.NodeName]
+	i, reached := p.find(endpoint.NodeName, port)
 	switch {
 	case reached && covers(p.nodes[i].Faulty, port.Addr()):
 		return unusable
@@ -165,11 +174,11 @@ func (p *Planner) preferenceOf(port Port, endpoint Endpoint) preference {
 }
 
 // shares weighs each node by its chosen endpoints. kube-proxy gets the share of those that steering cannot reach.
-func (p *Planner) shares(chosen, all []Endpoint) (shares []Share) {
+func (p *Planner) shares(port Port, chosen, all []Endpoint) (shares []Share) {
 	weights := make([]int, len(p.nodes))
 	unreached := 0
 	for _, endpoint := range chosen {
-		if i, reached := p.byName[endpoint.NodeName]; reached {
+		if i, reached := p.find(endpoint.NodeName, port); reached {
 			weights[i]++
 		} else {
 			unreached++
@@ -181,7 +190,7 @@ func (p *Planner) shares(chosen, all []Endpoint) (shares []Share) {
 
 	hasEndpoints := make([]bool, len(p.nodes))
 	for _, endpoint := range all {
-		if i, reached := p.byName[endpoint.NodeName]; reached {
+		if i, reached := p.find(endpoint.NodeName, port); reached {
 			hasEndpoints[i] = true
 		}
 	}
@@ -191,7 +200,8 @@ func (p *Planner) shares(chosen, all []Endpoint) (shares []Share) {
 		}
 	}
 	for i, node := range p.nodes {
-		if !hasEndpoints[i] && len(shares) < minSearched {
+		mayHaveFlows := node.MayHaveFlows && !covers(node.Absent, port.Addr())
+		if !hasEndpoints[i] && mayHaveFlows && len(shares) < minSearched {
 			shares = append(shares, Share{ID: node.ID, Node: node.Node})
 		}
 	}

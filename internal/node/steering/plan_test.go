@@ -21,6 +21,7 @@ func testNodes() []Peer {
 		{Advertisement: Advertisement{Name: "excluded", Excluded: true}},
 		{Advertisement: Advertisement{Name: "unselected", Unselected: covering}},
 		{Advertisement: Advertisement{Name: "faulty", Faulty: covering}},
+		{Advertisement: Advertisement{Name: "absent", Absent: covering, MayHaveFlows: true}},
 		{Advertisement: Advertisement{Name: "down"}},
 		{Advertisement: Advertisement{Name: "failed"}},
 	}
@@ -61,7 +62,7 @@ func TestWhichNodesGetNewConnections(t *testing.T) {
 		{"peer~ unselected", "unselected", "peer"},
 		{"peer faulty", "peer", "peer"},
 		{"peer~ faulty", "", "peer"},
-		{"peer failed elsewhere", "kube-proxy peer", "peer"},
+		{"peer failed absent elsewhere", "kube-proxy peer", "peer"},
 		{"self~ elsewhere", "kube-proxy", "self"},
 	}
 	nodes := testNodes()
@@ -69,6 +70,9 @@ func TestWhichNodesGetNewConnections(t *testing.T) {
 		for local, want := range map[bool]string{false: c.cluster, true: c.local} {
 			port := Port{AddrPort: netip.AddrPortFrom(testAddr, 80), Local: local}
 			route := NewPlanner(nodes[0], nodes[1:], IPv4, nil).Route(port, parseEndpoints(c.endpoints))
+			if slices.Contains(route.Table.Search, nodes[5].Node) {
+				t.Errorf("%q: the node %s is searched", c.endpoints, nodes[5].Name)
+			}
 			var names []string
 			for node := range maps.Keys(countBuckets(route.Table)) {
 				if node == KubeProxy {
@@ -92,6 +96,7 @@ func TestNodesThatMayHaveOldFlowsAreSearched(t *testing.T) {
 	for i := range 20 {
 		peer := Peer{ID: uint64(100 + i), Node: Node(10 + i), Paths: [2]PathState{Up}}
 		peer.Name = strings.Repeat("x", i+1)
+		peer.MayHaveFlows = i > 0
 		nodes = append(nodes, peer)
 	}
 	last := nodes[len(nodes)-1]
@@ -99,7 +104,8 @@ func TestNodesThatMayHaveOldFlowsAreSearched(t *testing.T) {
 	port := Port{AddrPort: netip.AddrPortFrom(testAddr, 80)}
 	endpoints := parseEndpoints("peer " + last.Name + "!")
 	for _, route := range []Route{planner.Route(port, endpoints), planner.SearchOnlyRoute(port, endpoints)} {
-		if search := route.Table.Search; search[1] != last.Node || len(search) >= minSearched {
+		search := route.Table.Search
+		if search[1] != last.Node || search[2] != nodes[3].Node || len(search) > minSearched {
 			t.Errorf("the search goes to %v", search)
 		}
 	}

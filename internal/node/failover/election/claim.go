@@ -149,7 +149,7 @@ func (m *Machine) bid(a *address) Bid {
 			HeldFor:     m.seniority(a),
 		}
 	case a.priority.canClaim():
-		return Bid{Priority: a.bidPriority(), LostGateway: m.gateway.isLost()}
+		return Bid{Priority: a.bidPriority(), LostGateway: m.gateway.isLost() || m.lacksSteering(a.addr)}
 	default:
 		return Bid{}
 	}

@@ -93,7 +93,8 @@ type Bid struct {
 	// Holding is true if the sender holds the address now.
 	Holding bool
 	// LostGateway is true if the sender cannot reach its gateway, or recently could not.
-	// After a partition, that marks the side that clients could not reach.
+	// After a partition, that marks the side that clients could not reach. A node that claims an address also sets
+	// it if others steer and it cannot, so that every release prefers those.
 	LostGateway bool
 	// HeldFor is how long the sender has held the address. After a confirmed takeover it is higher: see seniority.
 	HeldFor time.Duration

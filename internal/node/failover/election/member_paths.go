@@ -1,6 +1,7 @@
 package election
 
 import (
+	"net/netip"
 	"time"
 
 	"berth.dev/berth/internal/node/steering"
@@ -9,8 +10,8 @@ import (
 // A test packet takes the same way as a steered packet that is returned: through this node's rules, the network, the
 // member's rules, and back. Kernels do all of that, so a member's agent may restart without being missed.
 //
-// Each node tests each member slowly. A member with endpoints is also monitored as a holder is, by the same few nodes,
-// which tell the others when it is down.
+// Each node tests each member slowly. A member that may have flows is also monitored as a holder is, by the
+// same few nodes, which tell the others when it is down.
 
 const (
 	// The tests of a healthy member are at least minTestInterval apart, and further in a large cluster.
@@ -187,10 +188,24 @@ func (m *Machine) noteMemberFrame(frame Frame) {
 	}
 }
 
+// lacksSteering reports whether other nodes steer in an address's family, and this node reaches none of them.
+// If it took the address, it would reset the connections that are on those nodes.
+func (m *Machine) lacksSteering(addr netip.Addr) bool {
+	family := steering.FamilyOf(addr)
+	othersSteer := false
+	for _, other := range m.members.list {
+		if m.sharesFamily(other, family) && other.Paths[family].IsProven() {
+			return false
+		}
+		othersSteer = othersSteer || other.NextHops[family].IsValid()
+	}
+	return othersSteer
+}
+
 // monitoredMember returns the member that a peer is, and a family in which to monitor it.
-// It returns nil unless the peer gets new connections.
+// It returns nil unless the peer may have flows.
 func (m *Machine) monitoredMember(p *peer) (*member, steering.Family) {
-	if other := m.members.byMAC[p.mac]; other != nil && other.HasEndpoints {
+	if other := m.members.byMAC[p.mac]; other != nil && other.MayHaveFlows {
 		for _, family := range steering.Families {
 			if other.Paths[family] == steering.Up && m.sharesFamily(other, family) {
 				return other, family
@@ -200,7 +215,7 @@ func (m *Machine) monitoredMember(p *peer) (*member, steering.Family) {
 	return nil, 0
 }
 
-// needsMonitoring reports whether a peer holds addresses or gets new connections.
+// needsMonitoring reports whether a peer holds addresses or may have flows.
 func (m *Machine) needsMonitoring(p *peer) bool {
 	if len(p.holds) > 0 {
 		return true

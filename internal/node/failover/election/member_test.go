@@ -24,7 +24,7 @@ func (s *sim) steeringNodes() []*node {
 }
 
 func (n *node) advertisement() steering.Advertisement {
-	own := steering.Advertisement{Name: n.String(), HasEndpoints: true}
+	own := steering.Advertisement{Name: n.String(), MayHaveFlows: true}
 	own.NextHops[steering.IPv4] = netip.AddrFrom4([4]byte{198, 18, 100 + byte(n.index>>8), byte(n.index)})
 	return own
 }
@@ -215,6 +215,24 @@ func TestPathThatFailsBetweenTwoNodesAloneIsAvoided(t *testing.T) {
 		s.drop = nil
 		s.runFor(5 * time.Second)
 		s.requireSteeringAgrees("after the path has healed")
+	}
+}
+
+func TestAddressGoesToANodeThatCanSteer(t *testing.T) {
+	for seed := range uint64(10) {
+		s := newSim(t, seed, 4, 3) // These addresses are IPv4, as the next hops are.
+		unable := s.nodes[0]
+		s.steerOn(s.nodes[1:]...).boot()
+		s.setPriority(unable, election.PriorityIneligible)
+		s.runFor(time.Second)
+		s.setPriority(unable, election.PriorityReady)
+		s.runFor(time.Second)
+
+		s.powerOff(s.holder())
+		s.runUntilServed(200*ms, "after a power cut")
+		if len(unable.kernelAddrs) > 0 {
+			t.Fatalf("the node that cannot steer took %v", unable.kernelAddrs)
+		}
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 
 // A few nodes monitor each holder by probing its kernel. Like BFD, they declare it down after detectMultiplier
 // unanswered probes in a row. They then tell the other nodes, and all claim its addresses.
-// A member that gets new connections is monitored in the same way, and counts as a holder in this file.
+// A member that may have flows is monitored in the same way, and counts as a holder in this file.
 // https://www.rfc-editor.org/rfc/rfc5880#section-6.8.4
 
 // monitor is this node's monitoring of one holder.

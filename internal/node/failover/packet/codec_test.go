@@ -81,11 +81,11 @@ var version1 = map[string]struct {
 		election.Frame{Kind: election.SteeringAdvertisement, From: sender, Advertisement: &steering.Advertisement{
 			Name:         "n1",
 			NextHops:     [2]netip.Addr{steering.IPv4: testInterface.Gateway},
-			HasEndpoints: true,
+			MayHaveFlows: true,
 			Unselected:   []netipx.IPRange{netipx.IPRangeFrom(addrIPv4, addrIPv4.Next())},
 		}},
 		"ffffffffffff 020000000001 88b5 62727468 01 05 0a0b0c0d 1122334455667788 01 026e31 04c0000201 00 00" +
-			"01 04c00002c8 04c00002c9" + strings.Repeat("00", 6),
+			"01 04c00002c8 04c00002c9 00" + strings.Repeat("00", 5),
 	},
 	"bid message": {
 		election.Frame{Kind: election.BidMessage, Addr: addrIPv4, From: sender, Bid: holdingBid},

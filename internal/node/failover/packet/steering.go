@@ -11,7 +11,7 @@ import (
 
 // The flags of a steering advertisement.
 const (
-	advertisementFlagHasEndpoints = 1 << 0
+	advertisementFlagMayHaveFlows = 1 << 0
 	advertisementFlagExcluded     = 1 << 1
 )
 
@@ -19,14 +19,14 @@ const (
 const maxNameLength = 253
 
 func appendSteeringAdvertisement(b []byte, a *steering.Advertisement) []byte {
-	b = append(b, bitIf(a.HasEndpoints, advertisementFlagHasEndpoints)|bitIf(a.Excluded, advertisementFlagExcluded))
+	b = append(b, bitIf(a.MayHaveFlows, advertisementFlagMayHaveFlows)|bitIf(a.Excluded, advertisementFlagExcluded))
 	name := a.Name[:min(len(a.Name), maxNameLength)]
 	b = append(b, byte(len(name)))
 	b = append(b, name...)
 	for _, nextHop := range a.NextHops {
 		b = appendAddrWithLength(b, nextHop)
 	}
-	return appendIPRanges(appendIPRanges(b, a.Faulty), a.Unselected)
+	return appendIPRanges(appendIPRanges(appendIPRanges(b, a.Faulty), a.Unselected), a.Absent)
 }
 
 func appendIPRanges(b []byte, ranges []netipx.IPRange) []byte {
@@ -40,7 +40,7 @@ func appendIPRanges(b []byte, ranges []netipx.IPRange) []byte {
 func (r *messageReader) readSteeringAdvertisement() *steering.Advertisement {
 	flags := r.readByte()
 	a := &steering.Advertisement{
-		HasEndpoints: flags&advertisementFlagHasEndpoints != 0,
+		MayHaveFlows: flags&advertisementFlagMayHaveFlows != 0,
 		Excluded:     flags&advertisementFlagExcluded != 0,
 	}
 	a.Name = string(r.read(int(r.readByte())))
@@ -57,6 +57,7 @@ func (r *messageReader) readSteeringAdvertisement() *steering.Advertisement {
 	}
 	a.Faulty = r.readIPRanges()
 	a.Unselected = r.readIPRanges()
+	a.Absent = r.readIPRanges()
 	return a
 }
 
