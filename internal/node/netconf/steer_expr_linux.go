@@ -96,6 +96,15 @@ func (f family) loadFlowKey() exprs {
 // loadFlowAndNode loads the flow's key followed by the node in the packet's priority.
 func (f family) loadFlowAndNode() exprs { return rule(f.loadFlowKey(), loadPriority(f.nodeRegister())) }
 
+// loadFoundKey is like loadFlowAndNode, without the protocol.
+func (f family) loadFoundKey() exprs {
+	size := f.addressSize
+	return rule(
+		f.loadDestination(), loadPort(destinationPort, registerAt(size)),
+		loadHeader(f.source, size, registerAt(size+4)), loadPort(sourcePort, registerAt(2*size+4)),
+		loadPriority(registerAt(2*size+8)))
+}
+
 // nodeRegister is where loadFlowAndNode puts the node.
 func (f family) nodeRegister() uint32 { return registerAt(f.clientKeySize() + 4) }
 

@@ -54,7 +54,7 @@ func (r steerRules) addHolderChains() {
 
 	// A node that is thought to be down keeps the connections that it has lately confirmed. A UDP flow can start anew.
 	r.addChain("cached",
-		rule(priorityIn(r.down), f.loadFlowAndNode(), notInSet(r.justFound), returnFromChain()),
+		rule(priorityIn(r.down), f.loadFoundKey(), notInSet(r.justFound), returnFromChain()),
 		rule(priorityIn(r.down), isUDP, returnFromChain()),
 		sendToCached)
 
@@ -70,8 +70,8 @@ func (r steerRules) addHolderChains() {
 	// So an older node is deleted only for the first.
 	r.addChain(foundChain,
 		r.chooseSender(),
-		rule(f.loadFlowAndNode(), notInSet(r.justFound), forgetFlow),
-		rule(f.loadFlowAndNode(), addToSet(r.justFound)),
+		rule(f.loadFoundKey(), notInSet(r.justFound), forgetFlow),
+		rule(f.loadFoundKey(), addToSet(r.justFound)),
 		r.rememberFlow(),
 		drop())
 

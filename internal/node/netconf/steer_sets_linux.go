@@ -132,6 +132,9 @@ func (t *table) addSteerSets(f family) steerSets {
 	servicePort := concat(address, protocol, port)
 	flow := concat(address, protocol, port, address, port)
 
+	// A key has at most five fields, so the protocol is left out here.
+	flowAndNode := concat(address, port, address, port, id)
+
 	expiring := func(s *set, timeout time.Duration) *set {
 		s.timeout = timeout
 		s.size = maxRemembered
@@ -162,7 +165,7 @@ func (t *table) addSteerSets(f family) steerSets {
 		unsettled:  expiring(t.addSet("unsettled", flag), resetDelay),
 
 		flows:      expiring(t.addMap("flows", flow, id), flowLifetime),
-		justFound:  expiring(t.addSet("just_found", concat(address, protocol, port, address, port, id)), foundLifetime),
+		justFound:  expiring(t.addSet("just_found", flowAndNode), foundLifetime),
 		missed:     expiring(t.addSet("missed", flow), missedLifetime),
 		justMissed: expiring(t.addSet("just_missed", flow), copyRoundTrip),
 		clients:    expiring(t.addMap("clients", concat(address, protocol, port, address), id), 24*time.Hour),

@@ -14,6 +14,10 @@ import (
 // same few nodes, which tell the others when it is down.
 
 const (
+	// memberProbeInterval is the time between the probes of a monitored member that holds no address. It is longer than
+	// a holder's, because a test packet costs more than an echo, and no address has to be claimed afterward.
+	memberProbeInterval = 2 * probeInterval
+
 	// The tests of a healthy member are at least minTestInterval apart, and further in a large cluster.
 	// So a node sends at most four a second in each family.
 	minTestInterval       = 50 * probeInterval

@@ -133,7 +133,7 @@ func TestEveryNodeSoonAvoidsADeadOneAndNoBucketMoves(t *testing.T) {
 		before := s.buckets(survivor)
 
 		s.powerOff(dead)
-		s.runUntilPathsAreRight(120*ms, "after a power cut")
+		s.runUntilPathsAreRight(160*ms, "after a power cut")
 		s.runFor(15 * time.Second)
 		s.requireSteeringAgrees("while a node is dead")
 		if after := s.buckets(survivor); !slices.Equal(before, after) {

@@ -199,7 +199,9 @@ func (m *Machine) resetMonitor(mon *monitor, answeredFor netip.Addr) {
 		mon.target = answeredFor
 	}
 	interval := probeInterval
-	if mon.peer.ignoresEchoes() {
+	if len(mon.peer.holds) == 0 {
+		interval = memberProbeInterval
+	} else if mon.peer.ignoresEchoes() {
 		interval = arpProbeInterval
 	}
 	mon.unanswered = 0
