@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth.dev/berth/internal/node/failover/packet"
+	"berth.dev/berth/internal/node/steering"
 )
 
 const (
@@ -62,6 +63,8 @@ func ingressTable(interfaceName string, interfaceIndex int, mac [6]byte, tag []b
 		// The election's packet socket has read these replies by now. The host's stack and firewall need not see them.
 		rule(isElectionEchoReplyIPv4(), drop()),
 		rule(isElectionEchoReplyIPv6(), drop()),
+		rule(hasEtherType(unix.ETH_P_IP), isReturnedSteeringTest(steering.IPv4), drop()),
+		rule(hasEtherType(unix.ETH_P_IPV6), isReturnedSteeringTest(steering.IPv6), drop()),
 
 		// Only frames with berth's EtherType go on to the eviction rules. This condition has a rule of its own,
 		// because nft 1.0 aborts when it lists a rule that matches an unknown EtherType and then reads the packet.
@@ -255,6 +258,12 @@ func isElectionEcho(echoType byte) exprs {
 		icmpIs(icmpType, echoType),
 		icmpIs(echoIdentifier, bigEndian16(packet.EchoID)...),
 		icmpIs(echoSequence, 0, 0))
+}
+
+func isReturnedSteeringTest(family steering.Family) exprs {
+	f := steerFamilies[family]
+	_, destination := family.TestAddresses()
+	return rule(headerIs(f.destination, destination.AsSlice()...), f.messageIs(steering.Test.Returned()))
 }
 
 // evictionRule lets another node take an address away from this one, when no agent runs here to release it.

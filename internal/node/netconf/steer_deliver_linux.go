@@ -151,6 +151,7 @@ func (r steerRules) addBlockDetection() {
 	// A connection from a pod to a cluster IP is neither masqueraded nor from the network, and proves nothing.
 	const statusSNAT = 1 << 4 // IPS_SRC_NAT in linux/netfilter/nf_conntrack_common.h
 	r.addFilterChain("forward", nftables.ChainHookForward, priorityLatest,
+		rule(r.isTest(), drop()), // It gets this far only on a node whose Responder has no rules.
 		notePassed,
 		rule(isAnswer, connectionStatusHas(statusSNAT), noteAnswer),
 		rule(isAnswer, leavesBy(r.InterfaceIndex), noteAnswer))

@@ -80,14 +80,13 @@ func (r steerRules) addChains() {
 	r.addPeerChains()
 	r.addCommandChains()
 
-	_, testDestination := r.steeringFamily().TestAddresses()
 	f := r.f
 	hasMessage := f.messageBetween(steering.LowestMessage, steering.HighestMessage)
 	fromPeer := rule(hasMessage, loadFrame(etherSource, 6, register1), inSet(r.peerMACs))
 	r.addChain("arrived", slices.Concat(
 		[]exprs{
 			rule(fromPeer, f.destinationIn(r.pool), goTo("from_peer")),
-			rule(fromPeer, f.loadDestination(), equals(testDestination.AsSlice()...), goTo("test")),
+			rule(fromPeer, r.isTest(), goTo("test")),
 			// The address may be one that this node has yet to learn of. kube-proxy would reset its connections.
 			rule(fromPeer, wouldLeaveBy(r.InterfaceIndex), goTo("from_peer")),
 			rule(isKnownFlow(), accept()),
@@ -118,6 +117,12 @@ func (r steerRules) steeringFamily() steering.Family {
 	return steering.IPv6
 }
 
+// isTest matches a test packet, and a command.
+func (r steerRules) isTest() exprs {
+	_, destination := r.steeringFamily().TestAddresses()
+	return rule(r.f.loadDestination(), equals(destination.AsSlice()...))
+}
+
 func isElectionTCPProbe() exprs {
 	const sequenceNumber = 4
 	return rule(
@@ -141,7 +146,8 @@ func (r steerRules) acceptOutOfWindow() exprs {
 func (r steerRules) addPeerChains() {
 	f := r.f
 	giveBack := rule(r.chooseSender(), goTo(forwardChain))
-	r.addChain("test", rule(f.messageIs(steering.Test), giveBack), drop())
+	// A returned test is dropped later. With br_netfilter, these rules see it before the election's socket does.
+	r.addChain("test", rule(f.messageIs(steering.Test), giveBack))
 
 	// The holder needs to remember a flow only if it did not find it on its first try.
 	r.addChain("known", slices.Concat(
@@ -228,10 +234,7 @@ func (r steerRules) addCommandChains() {
 		rule(on(commandAllChanged), loadFlagKey(), addToSet(r.unsettled)),
 		drop())
 
-	_, destination := r.steeringFamily().TestAddresses()
-	isOwn := rule(
-		arrivedOnLoopback(), f.loadDestination(), equals(destination.AsSlice()...),
-		headerIs(header+packet.SteeringTestTagOffset, r.tag...))
+	isOwn := rule(arrivedOnLoopback(), r.isTest(), headerIs(header+packet.SteeringTestTagOffset, r.tag...))
 	sendTest := rule(
 		loadHeader(header+packet.SteeringTestNodeOffset, 4, register1), storePriority(),
 		f.setMessage(steering.Test), goTo(forwardChain))
