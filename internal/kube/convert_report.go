@@ -15,8 +15,9 @@ import (
 // NodeReportFromAPI converts a NodeReport. It returns nil if the node's agent has retired or has yet to start.
 func NodeReportFromAPI(in *v1alpha1.NodeReport) *model.NodeReport {
 	report := &in.Report
+	inHandover := in.Annotations[model.AnnotationHandover] != ""
 	// berth migrate creates an empty report before the agent first runs.
-	isPlaceholder := report.Version == "" && in.Annotations[model.AnnotationHandover] != ""
+	isPlaceholder := report.Version == "" && inHandover
 	if report.Retired || isPlaceholder {
 		return nil
 	}
@@ -35,6 +36,7 @@ func NodeReportFromAPI(in *v1alpha1.NodeReport) *model.NodeReport {
 		APIAddresses:        parseValid(report.APIAddresses, ipam.ParseAddr),
 		Listeners:           collections.Map(report.HostPorts, listenerFromAPI),
 		Problems:            collections.Map(report.Problems, problemFromAPI),
+		Handover:            inHandover,
 		Steering:            collections.Map(report.Steering, steeringFromAPI),
 		UnreachableNodes:    report.UnreachableNodes,
 	}

@@ -36,7 +36,9 @@ type NodeReport struct {
 	// UnverifiedServices are the Services on node addresses that the node cannot probe, because something lets
 	// clients through but drops its probes.
 	UnverifiedServices []Key
-	// Steering is empty for an agent of an older release.
+	// Handover is true while `berth migrate` runs another load balancer with the same addresses.
+	Handover bool
+	// Steering is empty for an agent of an older release, and during a handover.
 	Steering []SteeringReport
 	// UnreachableNodes are the nodes whose pods the node avoids, because they have stopped answering.
 	UnreachableNodes []string

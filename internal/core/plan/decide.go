@@ -90,6 +90,8 @@ func (c *Cluster) decide(svc *service, now time.Time) Decision {
 
 	d.setStatus(result)
 	d.releaseUnused(result)
+	d.refreshAllocations()
+	d.refreshNodeService()
 	if !d.isSteadyState(result) {
 		d.dependOn(topicAnyNode)
 	}

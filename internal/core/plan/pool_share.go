@@ -164,10 +164,28 @@ func (s sharing) checkJoin(alloc *model.Allocation) *finding {
 	if conflict := s.checkPorts(alloc); conflict != nil {
 		return conflict
 	}
-	if isLayer2Only(alloc) && alloc.Steers() {
-		return nil
+	problem := s.checkSamePods(alloc)
+	if problem == nil || !isLayer2Only(alloc) || !alloc.Steers() {
+		return problem
 	}
-	return s.checkSamePods(alloc)
+	// A Service does not give up an address that works for one on which it may get no traffic.
+	if s.wouldGiveUpAddress(alloc) && !s.steering(alloc).isInEffect() {
+		return problem.withRemark("The Service moves there once that address is steered.")
+	}
+	return nil
+}
+
+// wouldGiveUpAddress reports whether joining an allocation would replace an address or a host name of the Service.
+func (s sharing) wouldGiveUpAddress(alloc *model.Allocation) bool {
+	if s.svc.statusHas(alloc.Addr) {
+		return false
+	}
+	family := model.FamilyOf(alloc.Addr)
+	isReplaced := func(entry model.Ingress) bool {
+		return !entry.Addr.IsValid() || model.FamilyOf(entry.Addr) == family
+	}
+	return slices.ContainsFunc(s.svc.Ingress, isReplaced) ||
+		slices.ContainsFunc(s.allocationsOfFamily(family), s.isPublished)
 }
 
 // checkPorts finds a port that the Service may not have on an address. Whoever had it first keeps it.

@@ -45,6 +45,18 @@ func (s steering) holders() []*node {
 	return answering
 }
 
+// isInEffect reports whether the address's holder steers to other nodes, or has no other to steer to.
+func (s steering) isInEffect() bool {
+	if len(s.net.nodes) == 1 {
+		return true
+	}
+	holders := s.holders()
+	return len(holders) > 0 && !slices.ContainsFunc(holders, func(holder *node) bool {
+		report := s.reportOf(holder)
+		return report == nil || report.Reason != "" || len(report.Peers) == 0
+	})
+}
+
 // findsDown reports whether an observer has stopped getting answers from one of its peers.
 func (s steering) findsDown(observer, peer *node) bool {
 	report := s.reportOf(observer)
@@ -85,7 +97,11 @@ func (s steering) targets(holder *node) []*node {
 	if targets := s.withEndpoints(s.family, willing); len(targets) > 0 {
 		return targets
 	}
-	return s.withEndpoints(s.family, []*node{holder})
+	// kube-proxy on the holder gets every connection.
+	if s.svc.Local {
+		return s.withEndpoints(s.family, []*node{holder})
+	}
+	return s.withEndpoints(s.family, s.net.nodes)
 }
 
 // checkLocalEndpoints is for a Service with externalTrafficPolicy: Local. It needs an endpoint on the holder, or on a

@@ -85,7 +85,14 @@ func (s *serviceContext) steeringLimit(ingress []model.Ingress) *SteeringLimit {
 
 // limitAt says what keeps a holder from steering all of the Service's connections. It returns nil if nothing does.
 func (s steering) limitAt(holder *node) *SteeringLimit {
+	if holder.report.Handover {
+		return nil // Nothing is steered until the migration ends.
+	}
 	if limit := s.addressLimit(holder); limit != nil {
+		limit.Effect = allConnectionsLost
+		return limit
+	}
+	if limit := s.declinedLimit(); limit != nil {
 		limit.Effect = allConnectionsLost
 		return limit
 	}
@@ -138,6 +145,23 @@ func (s steering) testFails(a, b *node) bool {
 	return lists(a, b) || lists(b, a)
 }
 
+// declinedLimit finds a Service under Cluster that kube-proxy delivers because every node with endpoints declines it.
+func (s steering) declinedLimit() *SteeringLimit {
+	s.dependOn(topicEndpoints(s.svc.Key))
+	nodes := collections.Filter(s.withEndpoints(s.family, s.net.nodes), (*node).isReachable)
+	accepts := func(n *node) bool { return !s.declines(n) }
+	if s.svc.Local || len(nodes) == 0 || slices.ContainsFunc(nodes, accepts) {
+		return nil
+	}
+	return &SteeringLimit{
+		Cause: "Steered connections do not reach the pods on any node, so kube-proxy on the holder delivers them.",
+		Fix: "Admit the clients' addresses in the pods' NetworkPolicy, " +
+			"or repair the delivery fault in those nodes' NodeReports.",
+		Nodes:      namesOf(nodes),
+		SettleTime: SteeringSettleTime,
+	}
+}
+
 // endpointLimit finds endpoints that a holder cannot steer to. It returns the first cause, with all of its nodes.
 func (s steering) endpointLimit(holder *node) *SteeringLimit {
 	s.dependOn(topicEndpoints(s.svc.Key))
@@ -183,6 +207,8 @@ func (s steering) nodeLimit(holder, n *node) *SteeringLimit {
 		return nil
 	case n.report == nil:
 		limit = inferredLimit("No agent reports from "+subject+".", fixListPods)
+	case n.report.Handover:
+		return nil
 	case !isAttached:
 		limit = &SteeringLimit{
 			Cause:      "A node with endpoints is on another subnet, so their traffic passes through the holder.",

@@ -49,6 +49,23 @@ func findN3Down(f *fixture) { f.steeringOf(0).Down = []string{"n3"} }
 
 func declineOnN3(f *fixture) { f.steeringOf(2).Declined = ipam.Expand([]string{"198.18.1.1"}) }
 
+func declineEverywhere(f *fixture) {
+	for i := range f.Reports {
+		f.steeringOf(i).Declined = ipam.Expand([]string{"198.18.1.1"})
+	}
+}
+
+// handOver returns a step that puts the nodes with the given indexes in a migration's handover.
+func handOver(nodes ...int) func(*fixture) {
+	return func(f *fixture) {
+		f.steeringOf(0).Peers = []string{"n2"}
+		for _, i := range nodes {
+			f.Reports[i].Handover = true
+			f.Reports[i].Steering = nil
+		}
+	}
+}
+
 func moveN3ToAnotherSubnet(f *fixture) {
 	f.steeringOf(0).Peers = []string{"n2"}
 	f.Reports[2].Interfaces[0].Subnets = []netip.Prefix{netip.MustParsePrefix("198.19.0.0/16")}
@@ -67,6 +84,14 @@ func TestSteeringLimits(t *testing.T) {
 		{name: "steering works", setUp: func(*fixture) {}},
 		{name: "a peer is down", setUp: findN3Down},
 		{name: "a peer declines", setUp: declineOnN3},
+		{name: "a handover", setUp: handOver(0, 1, 2)},
+		{name: "a handover has yet to end on one node", setUp: handOver(2)},
+		{
+			name:      "every node with pods declines",
+			setUp:     inOrder(podsOn("n3"), declineOnN3),
+			want:      allConnectionsLost + " Steered connections do not reach the pods on any node",
+			wantNodes: []string{"n3"},
+		},
 		{name: "test packets fail to a node without pods", setUp: inOrder(failTestsToN3, podsOn("n1", "n2"))},
 		{name: "Kubernetes has given the node up", setUp: inOrder(failTestsToN3, makeUnreachable(2))},
 		{name: "Local sends nothing to another subnet", setUp: inOrder(moveN3ToAnotherSubnet, makeLocal)},
@@ -277,6 +302,7 @@ func TestServingNodes(t *testing.T) {
 		{"layer 2 and Local", inOrder(steer, everywhere, makeLocal), "[n1 n2 n3] []"},
 		{"a peer is down", inOrder(steer, everywhere, findN3Down), "[n1 n2] [n3]"},
 		{"a peer declines", inOrder(steer, everywhere, declineOnN3), "[n1 n2] []"},
+		{"all decline", inOrder(steer, podsOn("n2", "n3"), declineEverywhere), "[n2 n3] []"},
 		{"Kubernetes has noticed", inOrder(steer, everywhere, findN3Down, makeUnreachable(2)), "[n1 n2] []"},
 		{"kube-proxy reaches the rest", inOrder(steer, everywhere, failTestsToN3), "[n1 n2 n3] []"},
 		{"but not under Local", inOrder(steer, everywhere, failTestsToN3, makeLocal), "[n1 n2] []"},
@@ -318,4 +344,40 @@ func TestServingShowsAnInferredLimitOnlyOnceItHasLasted(t *testing.T) {
 	if got := f.cluster().Serving(web).Limit.Remark(); got == "" || got != remark {
 		t.Errorf("got %q, want %q", got, remark)
 	}
+}
+
+func TestAServiceLeavesItsAddressOnlyForOneThatIsSteered(t *testing.T) {
+	const stays, moves = "[198.18.1.1] false CannotShare", "[198.18.1.2] true Serving"
+	// askToShare has web, which is Local and has an address, ask for that of a Service whose policy is Cluster.
+	askToShare := func(change func(*fixture)) func(*fixture) {
+		return inOrder(func(f *fixture) {
+			f.runLocalPodOn("n1")
+			steer(f)
+			f.agentsIdle = false
+			other := f.service("other")
+			other.Ports = tcp(81)
+			other.Annotations[model.AnnotationShare] = "k"
+			f.converge()
+			f.annotate(model.AnnotationShare, "k")
+		}, change)
+	}
+	noPeers := func(f *fixture) { f.steeringOf(0).Peers = nil }
+	runCases(t, []testCase{
+		{name: "steering works", setUp: askToShare(func(*fixture) {}), want: moves},
+		{name: "no peers", setUp: askToShare(noPeers), want: stays, wantInMessage: "once that address is steered"},
+		{name: "an older holder", setUp: askToShare(func(f *fixture) { f.Reports[0].Steering = nil }), want: stays},
+		{
+			name:  "the holder gives a reason",
+			setUp: askToShare(func(f *fixture) { f.steeringOf(0).Reason = model.SteeringWireless }),
+			want:  stays,
+		},
+		{
+			name: "one node",
+			setUp: askToShare(inOrder(noPeers, func(f *fixture) {
+				f.Nodes = f.Nodes[:1]
+				f.Reports = f.Reports[:1]
+			})),
+			want: moves,
+		},
+	})
 }

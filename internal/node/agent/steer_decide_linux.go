@@ -205,8 +205,9 @@ func (in segmentInputs) obstacle(family steering.Family, nextHop netip.Addr) (re
 		return model.SteeringWireless, in.iface.Name + " is Wi-Fi, which would carry each steered packet twice. " +
 			"Use a cable, or " + orTurnOff + "."
 	case in.portSecurity || slices.ContainsFunc(in.allocations, isFromCloud):
+		// An address from the cloud has no Pool to turn steering off in.
 		return model.SteeringPortSecurity, "The cloud's network drops a packet that a node sends with a client's " +
-			"address. Use the cloud's load balancer, or " + orTurnOff + "."
+			"address. Use the cloud's load balancer if connections must survive."
 	case in.iface.BalancingBond != "":
 		return model.SteeringUnsupported, in.iface.BalancingBond +
 			" sends from several MAC addresses, so other nodes " +

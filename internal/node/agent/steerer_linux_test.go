@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -238,6 +239,9 @@ func TestNothingIsSteeredOrAdvertised(t *testing.T) {
 				if report.Reason != tc.reason || a.steerKernel.Verify() || advertised != nil {
 					t.Errorf("the node reports %+v, advertises %+v and has %+v", report, advertised,
 						a.steerKernel.routes())
+				}
+				if c.address.Spec.Pool == model.CloudPoolName && strings.Contains(report.Message, "Pool") {
+					t.Errorf("a cloud's address has no Pool, but the message is %q", report.Message)
 				}
 			})
 		})

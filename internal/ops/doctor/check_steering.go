@@ -6,6 +6,9 @@ import (
 	"berth.dev/berth/internal/base/remedy"
 )
 
+const steeringOffCost = "Then no connection to that Pool survives a move, " +
+	"and Local Services that share an address can be cut off."
+
 // steeringChecks are based on what berth's agents report about each other.
 var steeringChecks = []Check{
 	{
@@ -15,9 +18,10 @@ var steeringChecks = []Check{
 		Explanation: "The node that holds a layer 2 address steers each connection to a node that has a pod, so that " +
 			"the connection survives a move of the address. Here it cannot: test packets do not arrive, an agent is " +
 			"of an older release, or an agent reports another cause. The Service works all the same.",
-		Remedy: "Follow the agent's message. To accept the limit, set spec.steering to Off in the Pool.",
-		Needs:  []Source{SourceBerth, SourceNodes},
-		Find:   forEachService(findSteeringLimit),
+		Remedy: "Follow the agent's message. To accept the limit, set spec.steering to Off in the Pool. " +
+			steeringOffCost,
+		Needs: []Source{SourceBerth, SourceNodes},
+		Find:  forEachService(findSteeringLimit),
 	},
 	{
 		ID:    "node-silent",
@@ -42,7 +46,8 @@ func findSteeringLimit(_ *Analysis, service *Service) *Finding {
 		finding.Evidence = append(finding.Evidence, "This concerns "+shortList(limit.Nodes)+".")
 	}
 	if limit.Fix != "" {
-		finding.Fix = remedy.New(limit.Fix + " Or accept the limit: set spec.steering to Off in the Pool.")
+		finding.Fix = remedy.New(limit.Fix + " Or accept the limit: set spec.steering to Off in the Pool. " +
+			steeringOffCost)
 	}
 	return finding
 }
