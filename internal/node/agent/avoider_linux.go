@@ -18,6 +18,10 @@ import (
 	"berth.dev/berth/internal/node/reachability"
 )
 
+// nodeWatchLinger keeps the watch of the Nodes for a while after its last use. A rollout of a single pod needs it only
+// for a moment, and each start makes every agent list all Nodes.
+const nodeWatchLinger = 30 * time.Minute
+
 // avoiderResult is what the avoider tells the agent's loop.
 type avoiderResult struct {
 	// unreachable names the nodes that are down, in order.
@@ -54,6 +58,8 @@ type avoider struct {
 	// ports is as it was at portsReadAt, or as an earlier run saved it.
 	ports       []reachability.Port
 	portsReadAt time.Time
+	// nodesNeededAt is when there last was a node to probe.
+	nodesNeededAt time.Time
 	// overrides is as last applied. appliedAt is the time of the last attempt.
 	overrides         []reachability.Override
 	appliedAt         time.Time
@@ -140,9 +146,12 @@ func (v *avoider) run(ctx context.Context) {
 
 		delay := time.Until(nextStep)
 		if len(v.monitor.Nodes()) == 0 && !v.services.stale.Load() && v.applyErr == nil {
-			delay = time.Hour // There is nothing to do until something changes.
+			delay = nodeWatchLinger // There is nothing else to do until something changes.
 		}
-		wait.ForSignal(ctx, v.services.wake, delay)
+		woken := wait.ForSignal(ctx, v.services.wake, delay)
+		if !woken && delay == nodeWatchLinger && v.nodes.isWatching() {
+			v.services.stale.Store(true)
+		}
 	}
 }
 
@@ -165,7 +174,10 @@ func (v *avoider) updatePorts(ctx context.Context) (changed bool) {
 	previousNodes := v.monitor.Nodes()
 	v.ports = decideProxiedPorts(in, served, *isSteered)
 	names := reachability.NodesToMonitor(v.ports, in.nodeName)
-	v.nodes.setWatching(ctx, v.source, len(names) > 0)
+	if len(names) > 0 || len(previousNodes) > 0 {
+		v.nodesNeededAt = time.Now()
+	}
+	v.nodes.setWatching(ctx, v.source, time.Since(v.nodesNeededAt) < nodeWatchLinger)
 	if addrs, known := v.probeAddresses(in.cluster.Node, names); known {
 		v.monitor.SetNodes(addrs)
 	}

@@ -209,7 +209,7 @@ func TestAvoiderIsIdleWhileEverythingIsSteered(t *testing.T) {
 
 		// Nor does a new Service wake it, while the steerer has yet to learn of that.
 		api.put("addresses", addressObject(spreadAddr.Next(), spreadService()))
-		time.Sleep(time.Minute)
+		time.Sleep(nodeWatchLinger + time.Minute)
 		synctest.Wait()
 		_, err := os.Stat(a.avoider.file.path())
 		if a.peers.pings > 0 || a.avoider.nodes.isWatching() || err == nil {

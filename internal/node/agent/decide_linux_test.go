@@ -135,6 +135,17 @@ func TestFaultLimitsClaimsAtOnceAndHoldingOnceConfirmed(t *testing.T) {
 	}
 }
 
+func TestFaultCountsAmongNodesThatAllLackAnEndpoint(t *testing.T) {
+	f := newFixture()
+	f.address.Services[0].Local = true
+	healthy := f.decide().layer2.Addresses[eth0Index][0]
+	f.delivery.API = delivery.Fault{Reason: "any", Confirmed: true}
+	stale := f.decide().layer2.Addresses[eth0Index][0]
+	if healthy.Priority != election.PriorityNoEndpoints || stale.Priority != healthy.Priority.Demoted() {
+		t.Errorf("a healthy node has %+v, and one that has lost the API %+v", healthy, stale)
+	}
+}
+
 func TestProxyModeIsRecognized(t *testing.T) {
 	tests := map[string]struct {
 		network       netconf.Network

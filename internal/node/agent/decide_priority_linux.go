@@ -39,6 +39,10 @@ func (d *decision) addToElection(in inputs, a *allocation, iface netconf.Interfa
 // limitForFault limits the priority with which a node claims an address as soon as it suspects a fault, and the
 // priority with which it keeps holding one once the fault is confirmed.
 func limitForFault(entry *election.VirtualAddress, fault delivery.Fault, limit election.Priority) {
+	// If Services with different pods share the address, this may be the priority of every node.
+	if entry.Priority == election.PriorityNoEndpoints {
+		limit = min(limit, entry.Priority.Demoted())
+	}
 	if fault.Reason != "" {
 		limitClaim(entry, limit)
 	}

@@ -56,10 +56,15 @@ type Monitor struct {
 	witness *monitoredNode
 }
 
+// answersUntilTrusted is more than the burst that a firewall's limit on echo requests usually allows.
+const answersUntilTrusted = 20
+
 type monitoredNode struct {
 	Node
 	// answers counts the probes in a row that were answered.
 	answers int
+	// mayLimitProbes is true once the node has been down for longer than Kubernetes would have allowed a dead one.
+	mayLimitProbes bool
 	// misses counts the probes, since the node's last answer, that were lost while another node answered.
 	misses int
 	// sharedMisses counts the probes in a row that were lost while no node answered. The fault may be this node's own.
@@ -204,8 +209,14 @@ func (m *Monitor) canBlameSilentNodes(answered []netip.Addr) bool {
 func (n *monitoredNode) recordAnswer() {
 	n.misses = 0
 	n.sharedMisses = 0
-	n.answers = min(n.answers+1, answersUntilUp)
-	if n.State != Down || n.answers == answersUntilUp {
+	needed := 1
+	if n.State == Down {
+		needed = answersUntilUp
+	} else if n.mayLimitProbes {
+		needed = answersUntilTrusted
+	}
+	n.answers = min(n.answers+1, needed)
+	if n.answers == needed {
 		n.State = Up
 	}
 }
@@ -234,6 +245,7 @@ func (n *monitoredNode) age(elapsed time.Duration, apiReachable bool) {
 	n.downFor += elapsed
 	if n.downFor >= maxDownTime {
 		n.State = Unknown
+		n.mayLimitProbes = true
 	}
 }
 

@@ -125,6 +125,23 @@ func TestANodeStaysDownUntilKubernetesHasHadTimeToNotice(t *testing.T) {
 	n.requireDown(time.Minute)
 }
 
+func TestANodeThatLimitsPingsIsNotAvoidedAgain(t *testing.T) {
+	n := newNetwork(t, 2)
+	answerOnceASecond := func() {
+		n.silent["n000"] = false
+		n.run(time.Millisecond)
+		n.silent["n000"] = true
+		n.run(time.Second)
+	}
+	for range int(maxDownTime.Seconds()) + 30 {
+		answerOnceASecond()
+	}
+	for range 60 {
+		answerOnceASecond()
+		n.requireDown(0)
+	}
+}
+
 func TestSetNodesKeepsStatesUnlessTheAddressChanges(t *testing.T) {
 	first := netip.MustParseAddr("192.0.2.1")
 	second := netip.MustParseAddr("2001:db8::1")
