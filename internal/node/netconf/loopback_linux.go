@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -26,7 +27,7 @@ type loopbackInjector struct {
 func (i *loopbackInjector) send(ipPacket []byte) error {
 	if !i.isOpen {
 		// With protocol zero, the socket receives nothing.
-		fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+		fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 		if err != nil {
 			return fmt.Errorf("open a packet socket: %w", err)
 		}
@@ -38,12 +39,22 @@ func (i *loopbackInjector) send(ipPacket []byte) error {
 	if version := ipPacket[0] >> 4; version == 6 {
 		protocol = unix.ETH_P_IPV6
 	}
-	destination := &unix.SockaddrLinklayer{
+	destination := unix.RawSockaddrLinklayer{
+		Family:   unix.AF_PACKET,
 		Ifindex:  loopbackIndex,
 		Halen:    6,
 		Protocol: binary.NativeEndian.Uint16(bigEndian16(protocol)), // in network byte order
 	}
-	return os.NewSyscallError("send to lo", unix.Sendto(i.fd, ipPacket, 0, destination))
+	// An idle agent sends test packets all the time. An ordinary system call would wake another thread for each,
+	// in case it blocks.
+	//nolint:gosec // The pointers are used only during the call.
+	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(i.fd),
+		uintptr(unsafe.Pointer(&ipPacket[0])), uintptr(len(ipPacket)), 0,
+		uintptr(unsafe.Pointer(&destination)), unix.SizeofSockaddrLinklayer)
+	if errno != 0 {
+		return os.NewSyscallError("send to lo", errno)
+	}
+	return nil
 }
 
 // sendCommand sends a packet that isCommand matches. Its body begins with a tag.
