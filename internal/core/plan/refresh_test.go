@@ -31,7 +31,7 @@ func TestARefusedServiceStillRestrictsItsClients(t *testing.T) {
 		"a cloud's address while the cloud is silent": func(f *fixture) {
 			f.serveFromPool()
 			f.Pools = nil
-			f.Options.Cloud = true
+			f.Cloud = true
 			f.Allocations[0].Pool = model.CloudPoolName
 			f.annotate(model.AnnotationMethod, string(model.MethodCloud))
 		},

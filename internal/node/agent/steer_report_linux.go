@@ -113,11 +113,13 @@ func (s *steerer) logChanges(previous, current []v1alpha1.SteeringReport) {
 		}
 		lastStates := peerStates(last)
 		for name, state := range peerStates(report) {
-			switch {
-			case state == lastStates[name]:
-			case state == peerDown:
+			if state == lastStates[name] {
+				continue
+			}
+			switch state {
+			case peerDown:
 				log.Warn("a node has stopped answering; steering new connections to the others", "other", name)
-			case state == peerFailed:
+			case peerFailed:
 				log.Warn("test packets do not reach a node, so nothing is steered to it; the network must pass "+
 					"packets between the nodes whatever their source address", "other", name)
 			default:
