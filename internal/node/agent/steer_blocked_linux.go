@@ -12,6 +12,9 @@ import (
 const (
 	blockBackoffFactor = 6
 	maxBlockDuration   = 24 * time.Hour
+	// minTrialDuration is how long an endpoint must go without a new block for its last one to be forgotten.
+	// A Service that is seldom used would otherwise delay the first connections of every visit.
+	minTrialDuration = time.Hour
 )
 
 // blockedTargets remembers the endpoints on this node that steered connections have failed to reach.
@@ -38,7 +41,7 @@ func (b blockedTargets) add(target netip.AddrPort, now time.Time) bool {
 }
 
 // expire ends the blocks that have run out, and reports whether there were any.
-// It forgets an endpoint that has then worked for as long again.
+// It forgets an endpoint that has then worked for as long again, and for minTrialDuration.
 func (b blockedTargets) expire(now time.Time) (ended bool) {
 	for target, entry := range b {
 		elapsed := now.Sub(entry.since)
@@ -46,7 +49,7 @@ func (b blockedTargets) expire(now time.Time) (ended bool) {
 		case !entry.isOver && elapsed > entry.duration:
 			entry.isOver = true
 			ended = true
-		case elapsed > 2*entry.duration:
+		case elapsed > entry.duration+max(entry.duration, minTrialDuration):
 			delete(b, target)
 		}
 	}

@@ -262,10 +262,11 @@ func TestNodeWithBlockedPodsDeclinesForAWhile(t *testing.T) {
 		}
 
 		a.steerKernel.with(func(s *fakeSteerState) { s.blocked = nil })
-		time.Sleep(netconf.BlockedLifetime + netconf.RenewInterval)
+		time.Sleep(45 * time.Second)
 		a.requireBuckets(steering.Self, steering.FirstPeer)
 
-		// The second time, it declines for longer.
+		// The second time, it declines for longer, even if no client came for a while.
+		time.Sleep(30 * time.Minute)
 		a.steerKernel.with(func(s *fakeSteerState) { s.blocked = targets })
 		time.Sleep(netconf.RenewInterval)
 		a.steerKernel.with(func(s *fakeSteerState) { s.blocked = nil })

@@ -33,7 +33,8 @@ const (
 	// triedLifetime covers the pause before a client sends a lost first packet again.
 	triedLifetime = 10 * time.Second
 	// BlockedLifetime is how long pods count as blocked, once the node has dropped new connections to them.
-	BlockedLifetime = 10 * time.Minute
+	// It is short, because the cause may be brief: a firewall's reload, or a new pod whose policy is not in place yet.
+	BlockedLifetime = 30 * time.Second
 
 	// maxRemembered limits each set that has an element for each flow or client.
 	maxRemembered = 1 << 18
