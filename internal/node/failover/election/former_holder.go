@@ -86,7 +86,8 @@ func (m *Machine) noteNextHolder(a *address, next *peer) {
 func (m *Machine) holdsBackFor(a *address, frame Frame) bool {
 	// After an outage every node suspects a fault for a while, so a bid that is capped for that reason is good enough.
 	isGoodEnough := frame.Bid.Priority >= min(a.bidPriority(), PriorityDeliveryFailed)
-	if frame.From.ID == a.formerHolder && isGoodEnough {
+	// In a takeover the connections were on the holder that is down, so an earlier one has no precedence.
+	if frame.From.ID == a.formerHolder && a.holder == nil && isGoodEnough {
 		a.claim.yieldedAt = min(a.claim.yieldedAt, m.now)
 	}
 	if a.claim.yieldedAt != never && m.now-a.claim.yieldedAt < holdDown {

@@ -249,6 +249,7 @@ func (m *Machine) claimReleased(a *address) {
 	schedule := initialProbes
 	if a.canPreempt() {
 		schedule = takeoverProbes
+		a.formerHolder = 0
 	} else {
 		a.formerHolder = a.holder.id
 	}

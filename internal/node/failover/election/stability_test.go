@@ -315,3 +315,54 @@ func TestSwitchRestartMovesNothingIfDetectionOutlastsIt(t *testing.T) {
 		s.requirePlacement(before, "after the switch restarted")
 	})
 }
+
+// moveAddressesTo demotes all other nodes for a while.
+func (s *sim) moveAddressesTo(target *node) {
+	for _, priority := range []election.Priority{election.PriorityReady.Demoted(), election.PriorityReady} {
+		for _, n := range s.nodes {
+			if n != target {
+				s.setPriority(n, priority)
+			}
+		}
+		s.runFor(3 * time.Second)
+	}
+}
+
+// imitateBusyAgents makes agents read each other's bids late and finish their claims late, as with many addresses.
+func (s *sim) imitateBusyAgents() {
+	s.latency = func() time.Duration { return 18 * ms }
+	s.drop = func(from, _ *node, frame election.Frame) bool {
+		isClaim := frame.Kind == election.Probe && frame.Bid.Priority > 0 && len(s.holders(frame.Addr)) == 0
+		if isClaim && !from.frozen {
+			s.freeze(from)
+			s.after(30*ms, func() { s.thaw(from) })
+		}
+		return false
+	}
+}
+
+// Planned moves leave each node with its own idea of the former holder. That must not slow down a later move.
+func TestNodesThatBidAtOnceDoNotWaitForEachOther(t *testing.T) {
+	for name, loseHolder := range map[string]func(*sim, *node){
+		"power cut": (*sim).powerOff,
+		"planned move": func(s *sim, n *node) {
+			s.setPriority(n, election.PriorityReady.Demoted())
+			for s.kernelHas(n, s.addrs[0]) {
+				s.runFor(ms)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			forEachSeed(t, 56, func(s *sim) {
+				s.addrs = s.addrs[:1]
+				s.boot()
+				for range 1 + s.random.IntN(3) {
+					s.moveAddressesTo(s.randomNode())
+				}
+				s.imitateBusyAgents()
+				loseHolder(s, s.holder())
+				s.runUntilServed(300*ms, "after the holder lost the address")
+			})
+		})
+	}
+}
