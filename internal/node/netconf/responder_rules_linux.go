@@ -56,9 +56,13 @@ func ingressTable(interfaceName string, interfaceIndex int, mac [6]byte, tag []b
 		rule(hasVLAN(unix.ETH_P_8021AD), accept()),
 
 		arpReplyRule(heldIPv4, mac),
-		echoReplyRuleIPv4(heldIPv4),
+		echoReplyRuleIPv4(rule(loadHeader(ipv4Destination, 4, register1), inSet(heldIPv4))),
 		rule(isSolicitationFor(heldIPv6), goTo(advertiseChain)),
-		echoReplyRuleIPv6(heldIPv6),
+		echoReplyRuleIPv6(rule(loadHeader(ipv6Destination, 16, register1), inSet(heldIPv6))),
+
+		// Other nodes monitor this one with these echoes while it holds no address.
+		echoReplyRuleIPv4(rule(isForTestAddress(steering.IPv4), isElectionEcho(echoRequestIPv4))),
+		echoReplyRuleIPv6(rule(isForTestAddress(steering.IPv6), isElectionEcho(echoRequestIPv6))),
 
 		// The election's packet socket has read these replies by now. The host's stack and firewall need not see them.
 		rule(isElectionEchoReplyIPv4(), drop()),
@@ -155,9 +159,9 @@ func arpReplyRule(held *set, mac [6]byte) exprs {
 	return rule(isRequestForHeld, turnIntoReply, goTo(sendChain))
 }
 
-// echoReplyRuleIPv4 turns a ping of a held address into its reply.
+// echoReplyRuleIPv4 turns a ping that matches into its reply.
 // It leaves fragments to the kernel, which reassembles them for localPingTable.
-func echoReplyRuleIPv4(held *set) exprs {
+func echoReplyRuleIPv4(match exprs) exprs {
 	isNotFragment := rule(loadHeader(ipv4Fragment, 2, register1), maskRegister(register1, 0x3f, 0xff), equals(0, 0))
 
 	// A checksum is updated 16 bits at a time, so the protocol is written again along with the TTL.
@@ -167,18 +171,16 @@ func echoReplyRuleIPv4(held *set) exprs {
 
 	return rule(
 		hasEtherType(unix.ETH_P_IP), headerIs(ipv4Protocol, unix.IPPROTO_ICMP), hasPacketType(unix.PACKET_HOST),
-		isNotFragment, icmpIs(icmpType, echoRequestIPv4, 0),
-		loadHeader(ipv4Destination, 4, register1), inSet(held),
+		isNotFragment, icmpIs(icmpType, echoRequestIPv4, 0), match,
 		ipv4.swapAddresses(), setTTL, setICMP(icmpType, echoReplyIPv4, 0),
 		goTo(sendChain))
 }
 
-// echoReplyRuleIPv6 turns a ping of a held address into its reply.
-func echoReplyRuleIPv6(held *set) exprs {
+// echoReplyRuleIPv6 turns a ping that matches into its reply.
+func echoReplyRuleIPv6(match exprs) exprs {
 	setHopLimit := rule(loadConstant(register1, echoReplyTTL), storeHeader(ipv6HopLimit, 1, register1))
 	return rule(
-		isICMPv6(), hasPacketType(unix.PACKET_HOST), icmpIs(icmpType, echoRequestIPv6, 0),
-		loadHeader(ipv6Destination, 16, register1), inSet(held),
+		isICMPv6(), hasPacketType(unix.PACKET_HOST), icmpIs(icmpType, echoRequestIPv6, 0), match,
 		ipv6.swapAddresses(), setHopLimit, setICMP(icmpType, echoReplyIPv6, 0),
 		goTo(sendChain))
 }
@@ -260,10 +262,13 @@ func isElectionEcho(echoType byte) exprs {
 		icmpIs(echoSequence, 0, 0))
 }
 
-func isReturnedSteeringTest(family steering.Family) exprs {
-	f := steerFamilies[family]
+func isForTestAddress(family steering.Family) exprs {
 	_, destination := family.TestAddresses()
-	return rule(headerIs(f.destination, destination.AsSlice()...), f.messageIs(steering.Test.Returned()))
+	return headerIs(steerFamilies[family].destination, destination.AsSlice()...)
+}
+
+func isReturnedSteeringTest(family steering.Family) exprs {
+	return rule(isForTestAddress(family), steerFamilies[family].messageIs(steering.Test.Returned()))
 }
 
 // evictionRule lets another node take an address away from this one, when no agent runs here to release it.

@@ -15,7 +15,7 @@ import (
 
 const (
 	// memberProbeInterval is the time between the probes of a monitored member that holds no address. It is longer than
-	// a holder's, because a test packet costs more than an echo, and no address has to be claimed afterward.
+	// a holder's, because no address has to be claimed afterward.
 	memberProbeInterval = 2 * probeInterval
 
 	// The tests of a healthy member are at least minTestInterval apart, and further in a large cluster.
@@ -130,6 +130,18 @@ func (m *Machine) testPath(other *member, family steering.Family) {
 
 func (m *Machine) sendTest(other *member, family steering.Family) {
 	m.send(Frame{Kind: SteeringTest, Peer: other.MAC, Addr: other.NextHops[family], Node: other.Node})
+}
+
+// probeMember sends a monitor's next probe to a member that holds no address. The first is an echo request, which
+// costs far less than a test packet. The retries are test packets, in case echoes are filtered.
+func (m *Machine) probeMember(mon *monitor, other *member, family steering.Family) {
+	mon.unanswered++
+	if mon.unanswered > 1 {
+		m.sendTest(other, family)
+		return
+	}
+	_, destination := family.TestAddresses()
+	m.send(Frame{Kind: EchoRequest, Peer: other.MAC, Addr: destination})
 }
 
 func (m *Machine) onTestReply(frame Frame) {

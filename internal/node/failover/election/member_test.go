@@ -246,3 +246,27 @@ func TestNodeThatStopsSteeringIsForgotten(t *testing.T) {
 		t.Fatalf("another node still has %+v", peers)
 	}
 }
+
+func TestMembersAreMonitoredWithEchoesWhereThosePass(t *testing.T) {
+	for _, filtered := range []bool{false, true} {
+		s := newSteeringSim(t, 1, 3)
+		tests := 0
+		s.drop = func(_, _ *node, frame election.Frame) bool {
+			if frame.Kind == election.SteeringTest {
+				tests++
+			}
+			return filtered && frame.Kind == election.EchoRequest
+		}
+		for end := s.now + 10*time.Second; s.now < end; s.runFor(10 * ms) {
+			if err := s.checkPaths(); err != nil {
+				t.Fatalf("at %v: %v", s.now, err)
+			}
+		}
+		// Each of the six paths has a slow test every two seconds.
+		if !filtered && tests > 6*6 {
+			t.Errorf("the nodes sent %d test packets in ten seconds", tests)
+		}
+		s.powerOff(s.nodes[s.holder().index%3])
+		s.runUntilPathsAreRight(160*ms, "after a power cut")
+	}
+}

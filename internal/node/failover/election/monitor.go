@@ -125,14 +125,13 @@ func (m *Machine) startProbeSeries(mon *monitor) {
 	}
 }
 
-// probeHolder sends the next probe. For a node that holds no address, that is a test packet.
+// probeHolder sends the next probe.
 func (m *Machine) probeHolder(mon *monitor) {
 	holder := mon.peer
 	if len(holder.holds) > 0 {
 		m.probeAddress(mon)
 	} else if other, family := m.monitoredMember(holder); other != nil {
-		mon.unanswered++
-		m.sendTest(other, family)
+		m.probeMember(mon, other, family)
 	}
 
 	// A claim will soon need to know whether it is this node that is cut off, so find out ahead of time.

@@ -413,6 +413,11 @@ func (s *sim) arrive(from, to *node, frame election.Frame) {
 		}
 		s.send(to, reply)
 	}
+	_, testAddr := steering.IPv4.TestAddresses()
+	if frame.Kind == election.EchoRequest && frame.Addr == testAddr && to.peers != nil {
+		to.probed++
+		s.send(to, election.Frame{Kind: election.EchoReply, Peer: from.mac, Addr: frame.Addr})
+	}
 	if frame.Kind == election.TCPProbe && !to.tornDown {
 		s.send(to, election.Frame{Kind: election.TCPProbeReply, Peer: from.mac, Addr: frame.Addr})
 	}
