@@ -153,7 +153,7 @@ func newAgent(options Options, source *apiSource, bootID string) *agent {
 		steerer:      steerer,
 		advertiser:   newAdvertiser(options, source),
 		stateFile:    file,
-		reportWriter: &reportWriter{source: source, log: options.Log},
+		reportWriter: &reportWriter{source: source, log: options.Log, takeover: &steerer.takeover},
 
 		removedNodeAddresses: removedNodeAddresses{},
 	}

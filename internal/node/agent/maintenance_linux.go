@@ -28,7 +28,8 @@ func (a *agent) runMaintenance() (needsReconcile bool) {
 		}
 	}
 	a.expireVIPRoutes()
-	if a.hasGarbage {
+	steererHasGarbage := a.steerer.hasGarbage.Swap(false)
+	if a.hasGarbage || steererHasGarbage {
 		a.hasGarbage = false
 		debug.FreeOSMemory()
 	}

@@ -23,6 +23,8 @@ const minReportInterval = 100 * time.Millisecond
 type reportWriter struct {
 	source *apiSource
 	log    *slog.Logger
+	// takeover delays the writes, each of which may make the controller decide every Service again.
+	takeover *takeoverPause
 	// desired is nil until the agent has something to report.
 	desired atomic.Pointer[v1alpha1.Report]
 	// lastWrite is nil unless the last write succeeded. Only run uses it.
@@ -56,6 +58,7 @@ func (w *reportWriter) run(ctx context.Context) {
 		case <-w.source.reportChanged:
 		}
 
+		w.takeover.wait(ctx)
 		attempted, err := w.writeIfChanged(ctx)
 		if err != nil {
 			w.source.reportChanged.Notify() // This causes the retry.

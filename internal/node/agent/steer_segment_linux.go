@@ -22,6 +22,7 @@ type segment struct {
 	log *slog.Logger
 	// onPeersChanged wakes the steerer. needsPlan is false if nodes have only gone down or come up.
 	onPeersChanged func(needsPlan bool)
+	takeover       *takeoverPause
 	advertisement  atomic.Pointer[steering.Advertisement]
 	// hasHeld is true once the node has held an address here.
 	hasHeld atomic.Bool
@@ -63,6 +64,9 @@ func (s *segment) SetPeers(peers []steering.Peer) {
 		isDown := downNodes(peers, family)
 		if slices.Equal(wasDown, isDown) {
 			continue
+		}
+		if len(isDown) > len(wasDown) {
+			s.takeover.begin()
 		}
 		s.commands.AllChanged(family)
 		for _, node := range slices.Concat(isDown, wasDown) {

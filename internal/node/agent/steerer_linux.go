@@ -45,6 +45,9 @@ type steerer struct {
 	result       atomic.Pointer[steerResult]
 	changed      wait.Signal
 	rulesDeleted atomic.Bool
+	takeover     takeoverPause
+	// hasGarbage is set by each plan, for the agent to return the memory that it took.
+	hasGarbage atomic.Bool
 	// mu guards segments, which is keyed by interface name.
 	mu       sync.Mutex
 	segments map[string]*segment
@@ -85,6 +88,7 @@ func (s *steerer) segment(name string) *segment {
 	added := &segment{
 		log:            s.log.With("interface", name),
 		onPeersChanged: s.onPeersChanged,
+		takeover:       &s.takeover,
 		commands:       s.kernel.newCommands(name),
 		blocks:         blockedTargets{},
 	}
@@ -138,6 +142,7 @@ func (s *steerer) run(ctx context.Context) {
 			s.searchEndsAt = time.Time{}
 			s.services.stale.Store(true)
 		}
+		s.takeover.wait(ctx)
 		s.planIfDue()
 		s.save()
 		s.publishResult()
@@ -232,6 +237,7 @@ func (s *steerer) planIfDue() {
 	}
 	s.pauseAfterPlan(committed, len(in.cluster.Allocations))
 	s.publishProxied(in)
+	s.hasGarbage.Store(true)
 }
 
 func isNamed(name string) func(netconf.Interface) bool {

@@ -129,6 +129,20 @@ func TestDownPeerReachesTheKernelAtOnceAndKeepsItsBuckets(t *testing.T) {
 	})
 }
 
+func TestDownPeerIsReportedOnlyAfterTheTakeover(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := startSteering(t, newSteeredCluster(t), t.TempDir())
+		a.setPeers(testPeer("n2", steering.Down))
+		for _, want := range []int{0, 1} {
+			time.Sleep(takeoverTime * 3 / 4)
+			a.settle()
+			if down := a.reportWriter.desired.Load().Steering[0].Down; len(down) != want {
+				t.Errorf("the report has %v as down, want %d nodes", down, want)
+			}
+		}
+	})
+}
+
 func TestUDPFlowsAreSearchedForOnlyAfterTheirBucketsChange(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newSteeredCluster(t)
