@@ -131,18 +131,33 @@ func (p *Pod) Remove(t T) {
 // connects every 5 ms soon reuses its ports, and an entry left by an earlier fault would send it to the removed pod.
 func (p *Pod) RemoveWithFlows(t T) {
 	t.Helper()
-	for family, addr := range map[netlink.InetFamily]netip.Addr{unix.AF_INET: p.IPv4, unix.AF_INET6: p.IPv6} {
-		var toPod netlink.ConntrackFilter
-		noError(t, toPod.AddIP(netlink.ConntrackReplySrcIP, addr.AsSlice()), "match the flows of "+p.Name)
-		for _, n := range p.Node.cluster.Nodes {
-			err := n.Do(func() error {
-				_, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, &toPod)
-				return err
-			})
-			noError(t, err, "delete the flows of "+p.Name+" on "+n.Name)
-		}
+	for _, addr := range []netip.Addr{p.IPv4, p.IPv6} {
+		p.Node.cluster.deleteFlows(t, netlink.ConntrackReplySrcIP, addr)
 	}
 	p.Remove(t)
+}
+
+// DeleteFlowsTo deletes the conntrack entries of the connections to a Service's address from every node.
+func (c *Cluster) DeleteFlowsTo(t T, addr netip.Addr) {
+	t.Helper()
+	c.deleteFlows(t, netlink.ConntrackOrigDstIP, addr)
+}
+
+func (c *Cluster) deleteFlows(t T, field netlink.ConntrackFilterType, addr netip.Addr) {
+	t.Helper()
+	family := netlink.InetFamily(unix.AF_INET6)
+	if addr.Is4() {
+		family = unix.AF_INET
+	}
+	var filter netlink.ConntrackFilter
+	noError(t, filter.AddIP(field, addr.AsSlice()), "match the flows of "+addr.String())
+	for _, n := range c.Nodes {
+		err := n.Do(func() error {
+			_, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, &filter)
+			return err
+		})
+		noError(t, err, "delete the flows of "+addr.String()+" on "+n.Name)
+	}
 }
 
 // Do runs fn in the pod's network namespace.

@@ -26,6 +26,8 @@ func (r *replicaRun) measureSpread(t *testing.T) {
 	r.settle(t)
 	time.Sleep(proxySync)
 	for _, s := range r.services {
+		// A connect that kube-proxy sent to a pod just after it exited has left an entry, whose port may be used again.
+		cluster.DeleteFlowsTo(t, s.addr)
 		connections := cluster.Client.OpenConnections(t, s.addr, 80, count)
 		byPod := lab.CountByPod(connections.All())
 		connections.Close()
