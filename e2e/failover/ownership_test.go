@@ -235,6 +235,8 @@ func TestDrainMovesTheAddressToAReadyEndpoint(t *testing.T) {
 	if to := waitMoved(t, addr, candidates[0]); to != candidates[2] {
 		t.Fatalf("it went to %s, which has no endpoint", to.Name)
 	}
+	// The new holder may steer to the Terminating pod for a moment longer.
+	cluster.Client.WaitSteered(t, addr, 80, candidates[2])
 	web.Pods[0].Remove(t)
 	// Only a handshake that straddles the move may fail.
 	if report := probe.Stop(t); report.Failed > 1 {

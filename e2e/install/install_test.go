@@ -103,7 +103,7 @@ func (l *lifecycle) installWithoutImage(t *testing.T) {
 func (l *lifecycle) installOnTheNode(t *testing.T) {
 	n1 := l.Nodes[0]
 	n1.Berth(t, 0, "install", "--image=").
-		Has("1 agent and 1 controller", "default/web "+n1.IPv4.String()+" 80 node n1 ExcludedNodesUsed answers")
+		Has("1 agent and 1 controller", "default/web "+n1.IPv4.String()+" 80 node n1 ExcludedNodesUsed n1 answers")
 	if got := l.Client.WaitAnswer(t, n1.IPv4, 80); !strings.HasPrefix(got.Pod, "web-") {
 		t.Errorf("got the answer %q", got)
 	}

@@ -72,6 +72,8 @@ func TestMetalLBAndKubeVIPsStaticPods(t *testing.T) {
 	s.Migrate(t, 1, "--rollback", "--yes").Has("MetalLB no longer has the pool, advertisement or peer for 198.18.1.5")
 	kubectl(t, fmt.Sprintf(setPool, "198.18.1.0/28"))
 
+	s.Migrate(t, 1, "--rollback").Has("Open connections to layer-2 addresses may break", "set steering: Off")
+	s.TurnSteeringOff(t)
 	client = s.StartClient(t, []*lab.Service{web}, apiAddress)
 	s.Migrate(t, 0, "--rollback", "--yes").
 		Has("Went back to MetalLB and kube-vip", "You may resume the Flux Kustomization")

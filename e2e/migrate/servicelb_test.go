@@ -75,6 +75,7 @@ func TestServiceLBAndKubeVIPsServices(t *testing.T) {
 		t.Errorf("the Service still has %v", left)
 	}
 
+	s.TurnSteeringOff(t)
 	client = s.StartClient(t, services)
 	s.Migrate(t, 0, "--rollback", "--yes").
 		Has("Turn ServiceLB on: done on n2", "Started the daemonset kube-system/svclb-web")

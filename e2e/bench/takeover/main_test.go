@@ -81,6 +81,9 @@ func migrateAndRollBack(
 	t *testing.T, s *scenario.Scenario, flags []string, services []*lab.Service, others ...netip.AddrPort,
 ) {
 	for _, direction := range []string{"--apply", "--rollback"} {
+		if direction == "--rollback" {
+			s.TurnSteeringOff(t)
+		}
 		client := s.StartClient(t, services, others...)
 		s.Migrate(t, 0, append([]string{direction, "--yes"}, flags...)...)
 		client.RequireHitless(t, direction)

@@ -6,6 +6,7 @@ package scenario
 
 import (
 	"bufio"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -128,6 +129,21 @@ func (s *Scenario) runOnNodes(t *testing.T, heading, commands string) {
 			s.AfterScript(node)
 		}
 	}
+}
+
+// TurnSteeringOff does what the guide advises before a rollback, and waits until no node steers new connections.
+func (s *Scenario) TurnSteeringOff(t *testing.T) {
+	t.Helper()
+	for pool := range strings.FieldsSeq(s.Client.Run(t, "kubectl", "get", "pools.berth.dev", "-o", "name")) {
+		s.Client.Run(t, "kubectl", "patch", pool, "--type=merge", "-p", `{"spec":{"steering":"Off"}}`)
+	}
+	lab.Eventually(t, "the nodes to stop steering", func() error {
+		reports := s.Client.Run(t, "kubectl", "get", "nodereports", "-o", "jsonpath={.items[*].report.steering}")
+		if strings.TrimSpace(reports) != "" {
+			return fmt.Errorf("they report %s", reports)
+		}
+		return nil
+	})
 }
 
 // RequireNoBerth checks that a rollback has left nothing of berth in the cluster or on the nodes.

@@ -223,6 +223,10 @@ func (in segmentInputs) obstacle(family steering.Family, nextHop netip.Addr) (re
 	case !nextHop.IsValid():
 		return model.SteeringNoNodeAddress, "The node has no " + string(modelFamily(family)) + " address on " +
 			in.iface.Name + " for other nodes to send to. Give it one, or " + orTurnOff + "."
+	case family == steering.IPv6 && in.iface.Up && !in.iface.HasLinkLocalIPv6 && !nextHop.IsLinkLocalUnicast():
+		// The kernel needs one to find the other nodes' MAC addresses.
+		return model.SteeringNoNodeAddress, "The node has no link-local IPv6 address on " + in.iface.Name +
+			". Give it one, or " + orTurnOff + "."
 	case in.refusals[family] != nil:
 		cause := firstLine(in.refusals[family])
 		cause = cause[:min(len(cause), maxMessageLength/2)]

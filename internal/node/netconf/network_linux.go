@@ -35,6 +35,8 @@ type Interface struct {
 	Index int
 	// LinkLocal lists the link-local addresses that are ready for use.
 	LinkLocal []netip.Prefix
+	// HasLinkLocalIPv6 is true if the interface has such an address, even one that is not ready yet.
+	HasLinkLocalIPv6 bool
 	// ForwardsIPv4 is true if the kernel forwards the IPv4 packets that arrive on the interface.
 	ForwardsIPv4 bool
 	// IPv6Enabled is false if the sysctl disable_ipv6 is set for the interface.

@@ -130,6 +130,7 @@ func (n *Network) addAddress(iface *Interface, address interfaceAddress) {
 	case address.legacyOwner != 0 || addr.IsLoopback() || address.duplicate:
 		// Other machines do not know the node by such an address.
 	case addr.IsLinkLocalUnicast():
+		iface.HasLinkLocalIPv6 = iface.HasLinkLocalIPv6 || addr.Is6()
 		if address.usable {
 			iface.LinkLocal = append(iface.LinkLocal, address.prefix)
 		}

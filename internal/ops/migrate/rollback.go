@@ -174,12 +174,33 @@ func (r *rollback) begin(ctx context.Context) error {
 			r.plan.Title(), strings.Join(changed, ", "))
 	}
 
+	if err := r.warnOfSteeredConnections(ctx); err != nil {
+		return err
+	}
+
 	question := fmt.Sprintf("Go back to %s in the cluster at %s?", r.plan.Title(), r.cluster.Host)
 	if err := r.progress.Confirm(ctx, question); err != nil {
 		return err
 	}
 	r.state.Phase = RollingBack
 	return r.saveState(ctx)
+}
+
+// warnOfSteeredConnections warns if any node steers. Such a connection is translated on its pod's node, where the old
+// tool's announcing node does not send it.
+func (r *rollback) warnOfSteeredConnections(ctx context.Context) error {
+	var reports v1alpha1.NodeReportList
+	if err := r.cluster.List(ctx, &reports); err != nil && !kube.IsAbsent(err) {
+		return fmt.Errorf("list the NodeReports: %w", err)
+	}
+	hasPeers := func(steering v1alpha1.SteeringReport) bool { return len(steering.Peers) > 0 }
+	steers := func(report v1alpha1.NodeReport) bool { return slices.ContainsFunc(report.Report.Steering, hasPeers) }
+	if slices.ContainsFunc(reports.Items, steers) {
+		r.progress.Warn("Open connections to layer-2 addresses may break, because berth steers them and %s does not. "+
+			"To avoid that, first set steering: Off on the Pools, and wait until those connections have ended.",
+			r.plan.Title())
+	}
+	return nil
 }
 
 // servicesAddressedByBerth names the Services that berth serves on other addresses than the old tool did.
