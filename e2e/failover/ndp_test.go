@@ -93,6 +93,9 @@ func TestNodeWithNoLinkLocalAddressTakesOver(t *testing.T) {
 	for _, n := range otherCandidates(first) {
 		shown := n.Run(t, "ip", "-6", "-brief", "address", "show", "dev", "eth0", "scope", "link")
 		linkLocal := strings.Fields(shown)[2]
+		// Without a link-local address, Linux sends no neighbor solicitation for a packet that it forwards.
+		n.Run(t, "ip", "neighbour", "replace", cluster.Client.IPv6.String(), "dev", "eth0",
+			"lladdr", cluster.Client.NICs[0].MAC.String(), "nud", "reachable")
 		n.Run(t, "ip", "address", "delete", linkLocal, "dev", "eth0")
 		defer n.Run(t, "ip", "address", "add", linkLocal, "dev", "eth0", "nodad")
 	}

@@ -326,3 +326,15 @@ func TestAdvertisement(t *testing.T) {
 		}
 	})
 }
+
+func TestSteeringIPv6NeedsALinkLocalAddress(t *testing.T) {
+	for hasOne, want := range map[bool]string{true: "", false: model.SteeringNoNodeAddress} {
+		var in segmentInputs
+		in.cluster = &clusterState{}
+		in.iface.Up = true
+		in.iface.HasLinkLocalIPv6 = hasOne // It is not ready yet, so the next hop is another address.
+		if reason, _ := in.obstacle(steering.IPv6, netip.MustParseAddr("2001:db8::11")); reason != want {
+			t.Errorf("with a link-local address: %t, the reason is %q, want %q", hasOne, reason, want)
+		}
+	}
+}
