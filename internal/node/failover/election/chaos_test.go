@@ -122,7 +122,12 @@ func (s *sim) injectFaults(count int, faults []fault) {
 
 // TestFaultSchedules injects random faults, and checks that each address ends up with exactly one holder.
 func TestFaultSchedules(t *testing.T) {
-	for seed := range *schedules {
+	// With this seed, a node begins to audit a holder just as its port returns from a switch restart.
+	const auditAtReconnection = 11275
+	for seed := range max(*schedules, auditAtReconnection+1) {
+		if seed >= *schedules && seed != auditAtReconnection {
+			continue
+		}
 		passed := t.Run("seed="+strconv.Itoa(seed), func(t *testing.T) {
 			s := newSim(t, uint64(seed), 2+seed%9, 1+seed%7)
 			// In some schedules the nodes steer, all of them or beside one of a release that does not.

@@ -54,7 +54,7 @@ func (m *Machine) isFormerHolder(a *address) bool { return a.formerHolder == m.c
 // this node shared. The end of the outage prolongs the wait only once, since on a quiet link any frame looks like one.
 func (m *Machine) awaitedUntil(a *address) Time {
 	reconnectedAt := m.gateway.reconnectedAt
-	unheardSinceOutage := a.claim.holderDown && a.holder != nil && a.holder.agentSeenAt < reconnectedAt
+	unheardSinceOutage := a.claim.isTakeover() && a.holder != nil && a.holder.agentSeenAt < reconnectedAt
 	if !a.claim.awaitsHolder && (!unheardSinceOutage || !m.hasGateway()) {
 		return longAgo
 	}
