@@ -109,13 +109,23 @@ func (n *Node) WaitAgent(t T) {
 	n.Agent.waitUntil(t, func() error { return n.checkHealth("http://" + agentHealthAddress + "/readyz") })
 }
 
+// Metrics returns /metrics from a port of the host.
+func (h *Host) Metrics(t T, port int) string {
+	t.Helper()
+	page, err := h.Get(metricsURL(port))
+	noError(t, err, "read the metrics of "+h.Name)
+	return page
+}
+
+func metricsURL(port int) string { return fmt.Sprintf("http://127.0.0.1:%d/metrics", port) }
+
 // WaitMetric waits until /metrics on a port of the host has a sample, such as `berth_node_forwarding 1`. If sample
 // has no value, any value matches.
 func (h *Host) WaitMetric(t T, port int, sample string) {
 	t.Helper()
 	name := sample[:strings.IndexAny(sample+" ", "{ ")]
 	Within(t, Timeout/3, h.Name+" to show "+sample, func() error {
-		page, err := h.Get(fmt.Sprintf("http://127.0.0.1:%d/metrics", port))
+		page, err := h.Get(metricsURL(port))
 		lines := slices.DeleteFunc(strings.Split(page, "\n"), func(line string) bool {
 			return !strings.HasPrefix(line, name)
 		})

@@ -126,6 +126,30 @@ func TestTerminatingPodsServeWhileNoneIsReady(t *testing.T) {
 	s.waitReaches(t, pods...)
 }
 
+// In a rollout, the nodes learn of the new pod at different times. Its own node may be the last.
+func TestTerminatingPodServesUntilTheNewPodsNodeIsReady(t *testing.T) {
+	oldNode, newNode := cluster.Nodes[0], cluster.Nodes[2]
+	s := deploy(t, nil, oldNode)
+	s.addrs = s.addrs[2:]
+	old := s.pods[0]
+	excludeUntilEmpty(t, newNode)
+	newNode.Proxy.Freeze(t)
+	newNode.Agent.Freeze(t)
+	s.addPod(t, newNode)
+	s.terminate(t, old)
+	lab.Eventually(t, oldNode.Name+" to steer to the new pod", func() error {
+		if strings.Contains(oldNode.Metrics(t, lab.AgentPort), "berth_steering_endpoints{") {
+			return errors.New("it steers to its own")
+		}
+		return nil
+	})
+	s.waitReaches(t, old)
+
+	newNode.Proxy.Thaw()
+	newNode.Agent.Thaw()
+	s.waitReaches(t, s.pods...)
+}
+
 // A node whose test packets and messages are lost is thought to be dead, although clients' packets reach it.
 func TestWronglyDeadNodeKeepsItsConnections(t *testing.T) {
 	suspect := cluster.Nodes[1]

@@ -154,12 +154,17 @@ func (r steerRules) markReturned(request steering.Message) exprs {
 
 func (r steerRules) addAssignChains() {
 	f := r.f
+	r.addChain("stand_in",
+		rule(priorityIs(nodeValue(steering.Self)), clearPriority(), accept()),
+		rule(f.setMessage(steering.Force), goTo(forwardChain)))
+
 	// If no node takes the flow, what this node believes of them must not be the reason that it fails.
 	// Under externalTrafficPolicy: Local, kube-proxy here may have no endpoint, so a node that had one gets it.
 	r.addChain(offerChain, slices.Concat(
 		r.tryEachPeer(steering.Offer, steering.MaxOffers),
 		[]exprs{
 			jump(deliverChain),
+			rule(r.loadSearchKey(standInPosition), r.chooseUnlessDown(r.search), goTo("stand_in")),
 			rule(f.destinationPortIn(r.local), r.loadSearchKey(0), setPriorityFrom(r.search),
 				f.setMessage(steering.Force), goTo(forwardChain)),
 			rule(clearPriority(), accept()),

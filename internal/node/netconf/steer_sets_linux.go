@@ -36,6 +36,9 @@ const (
 	// It is short, because the cause may be brief: a firewall's reload, or a new pod whose policy is not in place yet.
 	BlockedLifetime = 30 * time.Second
 
+	// standInPosition is where the map search has a table's stand-in: after the longest search list.
+	standInPosition = steering.MaxAsks
+
 	// maxRemembered limits each set that has an element for each flow or client.
 	maxRemembered = 1 << 18
 )
@@ -224,7 +227,7 @@ func numberPlan(plan steering.Plan) *numberedPlan {
 
 func (p *numberedPlan) addTable(added *steering.Table) uint32 {
 	var contents []byte
-	for _, node := range slices.Concat(added.Buckets, added.Search) {
+	for _, node := range slices.Concat(added.Buckets, added.Search, []steering.Node{added.StandIn}) {
 		contents = append(contents, byte(node))
 	}
 	kind := tableKind(len(added.Buckets))
@@ -297,6 +300,9 @@ func (s steerSets) fill(plan, other *numberedPlan, family steering.Family) {
 		}
 		for i, node := range added.Search {
 			s.search.put(numberKey(id, uint32(i)), numberKey(nodeValue(node)))
+		}
+		if added.StandIn != steering.KubeProxy {
+			s.search.put(numberKey(id, standInPosition), numberKey(nodeValue(added.StandIn)))
 		}
 	}
 	for id, targets := range plan.targets {

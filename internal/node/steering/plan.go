@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"slices"
+	"strconv"
 	"time"
 )
 
@@ -188,15 +189,21 @@ func (p *Planner) shares(port Port, chosen, all []Endpoint) (shares []Share) {
 		shares = append(shares, Share{Node: KubeProxy, Weight: unreached})
 	}
 
+	// In a rollout, the node of the only ready pod may be the last to learn of it, and refuses connections until then.
+	// Under externalTrafficPolicy: Local, only a node with another serving pod can take those.
+	needsStandIn := port.Local && len(chosen) > 0
 	hasEndpoints := make([]bool, len(p.nodes))
+	canStandIn := make([]bool, len(p.nodes))
 	for _, endpoint := range all {
 		if i, reached := p.find(endpoint.NodeName, port); reached {
 			hasEndpoints[i] = true
+			isSpare := weights[i] == 0 && p.preferenceOf(port, endpoint) != unusable
+			canStandIn[i] = canStandIn[i] || (needsStandIn && isSpare)
 		}
 	}
 	for i, node := range p.nodes {
 		if hasEndpoints[i] {
-			shares = append(shares, Share{ID: node.ID, Node: node.Node, Weight: weights[i]})
+			shares = append(shares, Share{ID: node.ID, Node: node.Node, Weight: weights[i], IsStandIn: canStandIn[i]})
 		}
 	}
 	for i, node := range p.nodes {
@@ -214,6 +221,7 @@ func (p *Planner) table(shares []Share) *Table {
 	for _, share := range shares {
 		key = binary.BigEndian.AppendUint64(key, share.ID)
 		key = binary.AppendUvarint(append(key, byte(share.Node)), uint64(share.Weight))
+		key = strconv.AppendBool(key, share.IsStandIn)
 	}
 	table := p.tables[string(key)]
 	if table == nil {

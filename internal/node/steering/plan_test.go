@@ -91,6 +91,29 @@ func TestWhichNodesGetNewConnections(t *testing.T) {
 	}
 }
 
+func TestWhichNodeStandsIn(t *testing.T) {
+	nodes := testNodes()
+	for endpoints, want := range map[string]Node{
+		"self~ peer":       Self,
+		"self peer~":       nodes[1].Node,
+		"self excluded":    nodes[2].Node,
+		"self self~ peer":  KubeProxy,
+		"self! peer":       KubeProxy,
+		"self faulty~":     KubeProxy,
+		"self unselected~": KubeProxy,
+	} {
+		planner := NewPlanner(nodes[0], nodes[1:], IPv4, nil)
+		port := Port{AddrPort: netip.AddrPortFrom(testAddr, 80)}
+		if got := planner.Route(port, parseEndpoints(endpoints)).Table.StandIn; got != KubeProxy {
+			t.Errorf("%q: got node %d under the policy Cluster", endpoints, got)
+		}
+		port.Local = true
+		if got := planner.Route(port, parseEndpoints(endpoints)).Table.StandIn; got != want {
+			t.Errorf("%q: got node %d, want %d", endpoints, got, want)
+		}
+	}
+}
+
 func TestNodesThatMayHaveOldFlowsAreSearched(t *testing.T) {
 	nodes := testNodes()[:2]
 	for i := range 20 {

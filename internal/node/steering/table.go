@@ -18,6 +18,8 @@ type Share struct {
 	Node Node
 	// Weight is the number of endpoints that get new connections. It is zero if the node may only have old ones.
 	Weight int
+	// IsStandIn is true if the node should get the new connections that all nodes with a weight refuse.
+	IsStandIn bool
 }
 
 // Table says where the packets of a Service's port go. Many Services may share one, so it is never changed.
@@ -26,6 +28,8 @@ type Table struct {
 	Buckets []Node
 	// Search lists the peers to ask for a flow that its bucket's node does not have. Those with buckets come first.
 	Search []Node
+	// StandIn gets the new flows that all other nodes refuse. It is KubeProxy if no node is fit for that.
+	StandIn Node
 }
 
 // UsesKubeProxy reports whether kube-proxy gets any new flows.
@@ -41,6 +45,9 @@ func NewTable(shares []Share) *Table {
 	for _, share := range shares {
 		if share.Weight > 0 {
 			weighted = append(weighted, share)
+		}
+		if share.IsStandIn && table.StandIn == KubeProxy {
+			table.StandIn = share.Node
 		}
 	}
 	slices.SortFunc(weighted, func(a, b Share) int { return cmp.Compare(a.ID, b.ID) })
