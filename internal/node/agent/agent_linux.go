@@ -81,7 +81,8 @@ type agent struct {
 	// retired is true once the agent has removed everything from the node, as berth uninstall asks.
 	retired bool
 	// hasGarbage is true if enough work was done since the last maintenance to make returning memory worthwhile.
-	hasGarbage bool
+	// The steerer sets it too.
+	hasGarbage *atomic.Bool
 	// stopProber is nil while the prober, the steerer and the avoider are not running.
 	stopProber func()
 	// vipAbsentFor is how long berth vip has not been running although its routes exist.
@@ -133,7 +134,8 @@ func newAgent(options Options, source *apiSource, bootID string) *agent {
 	prober := newProber(source, options.Log)
 	file := &stateFile{dir: options.StateDir, nodeName: options.NodeName, bootID: bootID, log: options.Log}
 	avoider := newAvoider(source, file.sibling(avoiderFileName), options.Log)
-	steerer := newSteerer(source, file.sibling(steererFileName), options.Log, avoider.setSteered)
+	hasGarbage := new(atomic.Bool)
+	steerer := newSteerer(source, file.sibling(steererFileName), options.Log, avoider.setSteered, hasGarbage)
 	engine := failover.New(netconf.Agent, options.Log, prober.reachablePort)
 	engine.SteerWith(steerer.forInterface)
 	return &agent{
@@ -156,6 +158,7 @@ func newAgent(options Options, source *apiSource, bootID string) *agent {
 		reportWriter: &reportWriter{source: source, log: options.Log, takeover: &steerer.takeover},
 
 		removedNodeAddresses: removedNodeAddresses{},
+		hasGarbage:           hasGarbage,
 	}
 }
 

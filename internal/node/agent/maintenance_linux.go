@@ -28,9 +28,7 @@ func (a *agent) runMaintenance() (needsReconcile bool) {
 		}
 	}
 	a.expireVIPRoutes()
-	steererHasGarbage := a.steerer.hasGarbage.Swap(false)
-	if a.hasGarbage || steererHasGarbage {
-		a.hasGarbage = false
+	if a.hasGarbage.Swap(false) {
 		debug.FreeOSMemory()
 	}
 

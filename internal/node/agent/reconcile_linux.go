@@ -16,7 +16,7 @@ func (a *agent) reconcile(ctx context.Context) {
 	if snapshot != nil {
 		a.gate.filterSnapshot(ctx, snapshot)
 		a.cluster = snapshot
-		a.hasGarbage = true
+		a.hasGarbage.Store(true)
 	}
 	if a.cluster == nil {
 		return
@@ -124,7 +124,7 @@ func (a *agent) reconcileDelta(ctx context.Context) bool {
 	previous := a.cluster.applyDelta(change)
 	// Returning memory takes a pass over all of it, which is worthwhile only after a change of at least 1%.
 	if 100*size >= len(a.cluster.Allocations) {
-		a.hasGarbage = true
+		a.hasGarbage.Store(true)
 	}
 
 	// The baseline shares a.cluster, so the priorities in before already reflect the new endpoints.

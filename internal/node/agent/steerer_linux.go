@@ -46,8 +46,8 @@ type steerer struct {
 	changed      wait.Signal
 	rulesDeleted atomic.Bool
 	takeover     takeoverPause
-	// hasGarbage is set by each plan, for the agent to return the memory that it took.
-	hasGarbage atomic.Bool
+	// hasGarbage is the agent's flag. Each plan sets it, for the agent to return the memory that it took.
+	hasGarbage *atomic.Bool
 	// mu guards segments, which is keyed by interface name.
 	mu       sync.Mutex
 	segments map[string]*segment
@@ -60,16 +60,19 @@ type steerer struct {
 	searchEndsAt time.Time
 }
 
-func newSteerer(source *apiSource, file *stateFile, log *slog.Logger, onPlanned func(steeredFunc)) *steerer {
+func newSteerer(
+	source *apiSource, file *stateFile, log *slog.Logger, onPlanned func(steeredFunc), hasGarbage *atomic.Bool,
+) *steerer {
 	s := &steerer{
-		source:    source,
-		services:  source.subscribe(),
-		kernel:    linuxSteerKernel{},
-		file:      file,
-		log:       log,
-		onPlanned: onPlanned,
-		changed:   wait.NewSignal(),
-		segments:  map[string]*segment{},
+		source:     source,
+		services:   source.subscribe(),
+		kernel:     linuxSteerKernel{},
+		file:       file,
+		log:        log,
+		onPlanned:  onPlanned,
+		hasGarbage: hasGarbage,
+		changed:    wait.NewSignal(),
+		segments:   map[string]*segment{},
 	}
 	s.result.Store(&steerResult{})
 	return s
